@@ -1,0 +1,1 @@
+"""Between the caller's array library and the kernels' flat arrays."""

@@ -1,0 +1,77 @@
+"""Choose a backend, and bring the arrays to where it works."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, get_args
+
+from bucketing_kernels import numpy_backend
+from bucketing_kernels.ordering import Array, Edges, Ordering
+
+from .arrays.libraries import HOST, is_torch, to_host
+
+Backend: TypeAlias = Literal["auto", "cuda", "numba", "numpy"]
+BACKENDS: tuple[Backend, ...] = get_args(Backend)
+
+
+def run_backend(backend: Backend, edges: Edges, device: str) -> Ordering:
+    """Order `edges`, which live on `device`. The results are on the host, or on that GPU."""
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}")
+    gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda:") else None
+    if backend == "auto":
+        backend = host_backend() if gpu is None else "cuda"
+    if backend == "cuda":
+        return _run_on_gpu(edges, gpu)
+    order_edges = numpy_backend.order_edges if backend == "numpy" else _numba_backend()
+    return order_edges(edges if device == HOST else _move(edges, to_host))
+
+
+@functools.cache
+def host_backend() -> Backend:
+    """What "auto" means for host arrays."""
+    try:
+        _numba_backend()
+    except ImportError:
+        return "numpy"
+    return "numba"
+
+
+@functools.cache
+def _numba_backend() -> Callable[[Edges], Ordering]:
+    try:
+        from bucketing_kernels.cpu import order_edges
+    except ImportError as error:
+        raise ImportError(f"the numba backend needs Numba: pip install numba ({error})") from error
+    return order_edges
+
+
+def open_device(keys: Array, gpu: int | None) -> Any:
+    """The device that runs the CUDA backend for these keys; the current one for host arrays."""
+    if is_torch(keys):
+        from .arrays.torch_device import TorchDevice
+
+        return TorchDevice(gpu)
+    from bucketing_kernels.cuda.device import CupyDevice
+
+    return CupyDevice(gpu)
+
+
+def _run_on_gpu(edges: Edges, gpu: int | None) -> Ordering:
+    from bucketing_kernels.cuda.pipeline import order_edges
+
+    device = open_device(edges.keys, gpu)
+    edges = _move(edges, device.adopt)  # First, while each library's own stream is current.
+    with device.current():
+        *arrays, columns = ordering = order_edges(edges, device)
+        if gpu is None:
+            degrees, nodes, node_counts, edge_counts = map(to_host, arrays)
+            return Ordering(degrees, nodes, node_counts, edge_counts, tuple(map(to_host, columns)))
+    return ordering
+
+
+def _move(edges: Edges, move: Callable[[Array], Array]) -> Edges:
+    keys, listed, *payloads = (
+        None if array is None else move(array)
+        for array in (edges.keys, edges.listed, *edges.payloads)
+    )
+    return Edges(keys, tuple(payloads), listed, edges.dtype, edges.with_keys)

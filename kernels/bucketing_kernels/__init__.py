@@ -1,0 +1,1 @@
+"""The three backends. Flat integer arrays in, flat integer arrays out; see `ordering`."""

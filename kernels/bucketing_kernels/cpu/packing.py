@@ -1,0 +1,83 @@
+"""Partition edges by the high bits of their key, one word an edge.
+
+A word is `(payload - base) << shift | low bits of the key`, where `base` belongs to the tile.
+Edge ids mostly rise with their position, so 32 bits are usually enough.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ordering import Array
+from ..threads import run_ranges
+from .jit import i64, kernel, u64
+from .passes import range_bounds
+from .tiles import allocate_offsets, open_segments
+
+
+class Packed(NamedTuple):
+    words: Array
+    offsets: Array
+    tile_bases: Array
+    left_out: Array | None
+    """A payload too scattered for any word. The words then hold positions in it."""
+
+
+def pack(keys: Array, low: int, shift: int, parts: int, payload: Array | None) -> Packed:
+    tile, offsets = allocate_offsets(len(keys), parts)
+    tile_bases = np.empty(len(offsets), np.int64)
+
+    def fill(words: Array, values: Array | None) -> bool:
+        def work(first: int, last: int) -> bool:
+            return _pack(keys, values, low, shift, tile, first, last, offsets, tile_bases, words)
+
+        return all(run_ranges(work, len(offsets), 1))
+
+    for values in (payload, None):
+        for dtype in (np.uint32, np.uint64):
+            words = np.empty(len(keys), dtype)
+            if fill(words, values):
+                return Packed(words, offsets, tile_bases, None if values is payload else payload)
+            del words
+    raise AssertionError("positions within a tile always fit in 64 bits")
+
+
+@kernel
+def _pack(
+    keys: Array,
+    payload: Array | None,
+    low: int,
+    shift: int,
+    tile_length: int,
+    first_tile: int,
+    last_tile: int,
+    offsets: Array,
+    tile_bases: Array,
+    words: Array,
+) -> bool:
+    """Fill these tiles of `words`, or return False at the first whose payload does not fit."""
+    bits, mask = u64(shift), u64((1 << shift) - 1)
+    room = u64(-1) >> u64(64 - 8 * words.itemsize + shift)
+    cursors = np.empty(offsets.shape[1] - 1, np.int64)
+    for tile in range(first_tile, last_tile):
+        start = tile * tile_length
+        stop = min(start + tile_length, len(keys))
+        if payload is None:
+            base, top = start, stop - 1
+        else:
+            base, top = range_bounds(payload, start, stop)
+        if u64(top) - u64(base) > room:
+            return False
+        tile_bases[tile] = base
+
+        cursors[:] = 0
+        for edge in range(u64(start), u64(stop)):
+            cursors[u64(keys[edge] - low) >> bits] += 1
+        open_segments(cursors, start, offsets[tile])
+        for edge in range(u64(start), u64(stop)):
+            node = u64(keys[edge] - low)
+            place = cursors[node >> bits]
+            cursors[node >> bits] = place + 1
+            value = i64(edge) if payload is None else payload[edge]
+            words[u64(place)] = (u64(value) - u64(base)) << bits | node & mask
+    return True

@@ -1,0 +1,181 @@
+"""The threaded counting sort for large graphs.
+
+A counting sort over all nodes misses the cache on every edge. So the edges are first partitioned
+by the high bits of their key (`packing`), and each part is then counted and scattered with its
+counters in cache. Threads own whole parts, which keeps the sort stable without atomics. A part
+that is too heavy for one thread, as a hub's is, is shared out by tiles.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ordering import Array, Ordering
+from ..threads import run_ranges, run_tasks, task_count
+from . import buckets
+from .buckets import EDGE, mark_degrees, place_nodes
+from .jit import GRAIN, i64, kernel, prefetch_range, u64
+from .packing import Packed, pack
+from .passes import gather
+from .tiles import PART_ITEMS, part_count, prefetch_segment
+
+
+class Share(NamedTuple):
+    """One task: the edges that some parts have in some tiles."""
+
+    chunk: int
+    parts: tuple[int, int]
+    tiles: tuple[int, int]
+    counts: Array
+    """One row for each part: the nodes' states or, in a shared part, private counters."""
+
+
+def order_dense(
+    keys: Array, listed: Array, low: int, span: int, payloads: tuple[Array | None, ...], dtype: Any
+) -> Ordering:
+    shift = ((span - 1) // part_count(len(keys) + len(listed))).bit_length()
+    parts = ((span - 1) >> shift) + 1
+    states = np.zeros((parts, 1 << shift), buckets.state_dtype(len(keys)))
+    run_ranges(
+        lambda start, stop: buckets.mark_listed(listed, start, stop, low, states.reshape(-1)),
+        len(listed),
+        GRAIN,
+    )
+
+    packed = pack(keys, low, shift, parts, payloads[0])
+    part_edges = np.diff(packed.offsets.sum(axis=0))
+    chunks, shares = _share_out(packed.offsets, part_edges, states)
+    occurs = np.zeros(buckets.occurs_length(int(part_edges.max())), np.uint8)
+    largest = _count_edges(packed, shares, states, occurs)
+
+    all_degrees, bucket_of = buckets.list_degrees(occurs, largest)
+    tallies = np.zeros((len(chunks), len(all_degrees)), np.int64)
+
+    def tally(chunk: int) -> None:
+        private = tallies[chunk].copy()  # Short rows would share cache lines between threads.
+        buckets.tally_nodes(states[slice(*chunks[chunk])].reshape(-1), bucket_of, private)
+        tallies[chunk] = private
+
+    run_tasks(tally, range(len(chunks)))
+    degrees, nodes, node_counts, edge_counts, bases = buckets.lay_out(all_degrees, tallies, dtype)
+
+    def order_column(packed: Packed) -> Array:
+        column = np.empty(len(keys), dtype)
+
+        def place(share: Share) -> None:
+            earlier = share.counts[0] if share.tiles[0] else states[0, :0]
+            layout = (states, low, bucket_of, bases, tallies[share.chunk].copy(), nodes)
+            _place(packed[:3], share.parts, share.tiles, layout, earlier, column)
+
+        run_tasks(place, shares)
+        if packed.left_out is not None:
+            gather(packed.left_out, column, out=column)
+        return column
+
+    columns = [order_column(packed)]
+    del packed  # The next column's words take over its memory.
+    columns += [order_column(pack(keys, low, shift, parts, other)) for other in payloads[1:]]
+    return Ordering(degrees, nodes, node_counts, edge_counts, tuple(columns))
+
+
+def _share_out(
+    offsets: Array, part_edges: Array, states: Array
+) -> tuple[list[tuple[int, int]], list[Share]]:
+    """Cut the parts into chunks of about equal work, and each heavy part into ranges of tiles."""
+    parts, width = states.shape
+    work = np.cumsum(part_edges + width)
+    fair = max(int(work[-1]) // task_count(), width)
+    heavy = np.flatnonzero(part_edges >= 2 * fair).tolist()
+    even_cuts = np.searchsorted(work, np.arange(fair, work[-1], fair), side="right").tolist()
+    cuts = {0, parts, *even_cuts, *heavy, *(part + 1 for part in heavy)}
+    chunks = list(pairwise(sorted(cuts)))
+
+    shares = []
+    for chunk, (first, last) in enumerate(chunks):
+        tile_cuts = {0}
+        if first in heavy:
+            edges = np.cumsum(offsets[:, last] - offsets[:, first])
+            tile_cuts.update(np.searchsorted(edges, np.arange(fair, edges[-1], fair)).tolist())
+        for tiles in pairwise([*sorted(tile_cuts), len(offsets)]):
+            counts = np.zeros_like(states[:1]) if tiles[0] else states[first:last]
+            shares.append(Share(chunk, (first, last), tiles, counts))
+    return chunks, shares
+
+
+def _count_edges(packed: Packed, shares: list[Share], states: Array, occurs: Array) -> int:
+    """Complete `states` and `occurs`, and return the largest degree.
+
+    Private counters end up holding the edges that each node has in earlier shares of its part.
+    """
+
+    def count(share: Share) -> int:
+        return _count(packed.words, packed.offsets, share.parts, share.tiles, share.counts, occurs)
+
+    largest = max(run_tasks(count, shares))
+    for share in shares:
+        if share.tiles[0]:
+            total, own = states[share.parts[0]], share.counts[0]
+            own[:], total[:] = total >> 1, total + own
+            if share.tiles[1] == len(packed.offsets):
+                largest = max(largest, mark_degrees(total, occurs))
+    return largest
+
+
+@kernel
+def _count(
+    words: Array,
+    offsets: Array,
+    parts: tuple[int, int],
+    tiles: tuple[int, int],
+    counts: Array,
+    occurs: Array,
+) -> int:
+    largest, mask = 0, u64(counts.shape[1] - 1)
+    for part in range(parts[0], parts[1]):
+        states = counts[part - parts[0]]
+        for tile in range(tiles[0], tiles[1]):
+            prefetch_segment(words, offsets, tile, part)
+            for index in range(u64(offsets[tile, part]), u64(offsets[tile, part + 1])):
+                states[u64(words[index]) & mask] += EDGE
+        if tiles[1] - tiles[0] == len(offsets):
+            largest = max(largest, mark_degrees(states, occurs))
+    return largest
+
+
+@kernel
+def _place(
+    packed: tuple[Array, ...],
+    parts: tuple[int, int],
+    tiles: tuple[int, int],
+    layout: tuple[Any, ...],
+    earlier: Array,
+    column: Array,
+) -> None:
+    words, offsets, tile_bases = packed
+    states, low, bucket_of, bases, node_cursors, nodes = layout
+    width = states.shape[1]
+    mask, shift = u64(width - 1), u64(np.log2(width) + 0.5)
+    cursors = np.zeros(width, states.dtype)
+    for part in range(parts[0], parts[1]):
+        first_places = node_cursors.copy()
+        first_id = low + part * width
+        place_nodes(states[part], first_id, bucket_of, bases, node_cursors, nodes, cursors)
+        for node in range(len(earlier)):
+            cursors[node] += earlier[node]
+        _prefetch_mailboxes(states[part], cursors, column)
+        for tile in range(tiles[0], tiles[1]):
+            prefetch_segment(words, offsets, tile, part)
+            base = tile_bases[tile]
+            for index in range(u64(offsets[tile, part]), u64(offsets[tile, part + 1])):
+                word = u64(words[index])
+                place = cursors[word & mask]
+                cursors[word & mask] = place + 1
+                column[u64(place)] = base + i64(word >> shift)
+
+
+@kernel
+def _prefetch_mailboxes(states: Array, starts: Array, column: Array) -> None:
+    for node in range(u64(len(states))):
+        start = i64(starts[node])
+        prefetch_range(column, start, start + min(i64(states[node]) >> 1, PART_ITEMS))

@@ -1,0 +1,37 @@
+"""Simple threaded passes over one array."""
+
+from ..ordering import Array
+from ..threads import run_ranges
+from .jit import GRAIN, i64, kernel, u64
+
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+
+def bounds(values: Array) -> tuple[int, int]:
+    """The minimum and the maximum. Without values, the first is above the second."""
+    if len(values) < 2 * GRAIN:
+        return range_bounds(values, 0, len(values))
+    found = run_ranges(lambda start, stop: range_bounds(values, start, stop), len(values), GRAIN)
+    return min(low for low, _ in found), max(high for _, high in found)
+
+
+@kernel
+def range_bounds(values: Array, start: int, stop: int) -> tuple[int, int]:
+    if start == stop:
+        return INT64_MAX, INT64_MIN
+    low = high = values[start]
+    for index in range(u64(start), u64(stop)):
+        low = min(low, values[index])
+        high = max(high, values[index])
+    return i64(low), i64(high)
+
+
+def gather(values: Array, indices: Array, out: Array) -> None:
+    """`out[:] = values[indices]`, where `out` may be `indices` itself."""
+    run_ranges(lambda start, stop: _gather(values, indices, out, start, stop), len(out), GRAIN)
+
+
+@kernel
+def _gather(values: Array, indices: Array, out: Array, start: int, stop: int) -> None:
+    for index in range(u64(start), u64(stop)):
+        out[index] = values[u64(indices[index])]

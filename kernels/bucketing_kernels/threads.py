@@ -1,0 +1,112 @@
+"""The thread pool that runs CPU kernels.
+
+Numba's own `parallel=True` is unsafe in a library: its OpenMP layer kills forked children, and its
+workqueue layer aborts when two threads call at once. Kernels that release the GIL, on a pool that
+is renewed after a fork, have neither fault.
+"""
+
+import contextlib
+import functools
+import math
+import operator
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+THREADS_VARIABLE = "BUCKETING_NUM_THREADS"
+MAX_THREADS = 1024
+TASKS_PER_THREAD = 4  # Enough that a slow core or a heavy task does not hold up the rest.
+CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
+
+_chosen_threads: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Run CPU kernels on `count` threads. `None` restores the default."""
+    global _chosen_threads
+    if count is not None and not 1 <= operator.index(count) <= MAX_THREADS:
+        raise ValueError(f"the thread count must be from 1 to {MAX_THREADS}, got {count}")
+    _chosen_threads = count
+
+
+def get_num_threads() -> int:
+    """The count set by `set_num_threads`, else `BUCKETING_NUM_THREADS`, else the usable CPUs."""
+    if _chosen_threads is not None:
+        return _chosen_threads
+    if text := os.environ.get(THREADS_VARIABLE, "").strip():
+        if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
+            raise ValueError(f"{THREADS_VARIABLE} must be from 1 to {MAX_THREADS}, got {text!r}")
+        return int(text)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cpus or 1, _cpu_quota())
+
+
+@functools.cache
+def _cpu_quota() -> int:
+    """A container's CPU limit, which the affinity mask does not show."""
+    try:
+        quota, period = CPU_QUOTA_FILE.read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # No such file, or the quota is "max".
+        return MAX_THREADS
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="bucketing")  # Starts on demand.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """`[work(task) for task in tasks]`, shared between the calling thread and the pool."""
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    results: list[Any] = [None] * len(tasks)
+    waiting = deque(enumerate(tasks))
+
+    def drain(take: Callable[[], tuple[int, Task]]) -> None:
+        while True:
+            try:
+                index, task = take()
+            except IndexError:
+                return
+            results[index] = work(task)
+
+    # Neighbouring tasks touch the same fresh pages, so threads start from opposite ends.
+    ends = (waiting.pop, waiting.popleft)
+    helpers: list[Future[None]] = []
+    with contextlib.suppress(RuntimeError):  # No thread can start, as during shutdown.
+        for helper in range(min(get_num_threads(), len(tasks)) - 1):
+            helpers.append(_pool().submit(drain, ends[helper % 2]))
+    try:
+        drain(waiting.popleft)
+    finally:
+        waiting.clear()
+        for future in helpers:
+            if not future.cancel():
+                future.result()
+    return results
+
+
+def task_count() -> int:
+    """How many tasks a large job should be cut into."""
+    return TASKS_PER_THREAD * get_num_threads()
+
+
+def run_ranges(work: Callable[[int, int], Result], length: int, grain: int) -> list[Result]:
+    """Call `work(start, stop)` on ranges that cover `length`, none much shorter than `grain`."""
+    if length < 2 * grain:
+        return [work(0, length)]
+    count = min(task_count(), length // grain)
+    cuts = [length * index // count for index in range(count + 1)]
+    return run_tasks(lambda cut: work(*cut), list(pairwise(cuts)))
