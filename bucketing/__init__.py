@@ -3,12 +3,25 @@
 from bucketing_kernels.threads import get_num_threads, set_num_threads
 
 from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
+from .files.binary import deserialize_graph, serialize_graph
+from .files.reading import read_graph
+from .files.schedules import load_names, load_schedule, save_schedule
+from .files.writing import write_graph
+from .graph import Graph
 
 __all__ = [
     "DegreeBuckets",
     "EdgeGroups",
+    "Graph",
     "degree_bucketing",
+    "deserialize_graph",
     "get_num_threads",
     "group_edge_by_node_degree",
+    "load_names",
+    "load_schedule",
+    "read_graph",
+    "save_schedule",
+    "serialize_graph",
     "set_num_threads",
+    "write_graph",
 ]

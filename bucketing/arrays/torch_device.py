@@ -27,7 +27,10 @@ class TorchDevice(CupyDevice):
     def adopt(self, array: Any) -> Array:
         if isinstance(array, np.ndarray):
             return torch.tensor(array, device=self.index)
-        return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+        if isinstance(array, torch.Tensor):
+            return array
+        with super().current():  # The producer waits on the current device's stream.
+            return torch.from_dlpack(array)
 
     def allocate(self, count: int, dtype: np.dtype[Any]) -> Array:
         torch_dtype = torch.int64 if dtype.itemsize == 8 else torch.int32

@@ -158,7 +158,6 @@ def _place(
     mask, shift = u64(width - 1), u64(np.log2(width) + 0.5)
     cursors = np.zeros(width, states.dtype)
     for part in range(parts[0], parts[1]):
-        first_places = node_cursors.copy()
         first_id = low + part * width
         place_nodes(states[part], first_id, bucket_of, bases, node_cursors, nodes, cursors)
         for node in range(len(earlier)):

@@ -3,6 +3,9 @@
 // Every stage splits its input into tiles, and gives each block one contiguous chunk of them.
 // Blocks never wait for each other: one launch counts, and the next reads those counts. So each
 // stage is also right in a grid of one block, where a barrier can stand in for a new launch.
+//
+// Loads in unrolled loops clamp their index rather than branch. A branch would make each wait for
+// the one before, and too few bytes would be in flight to fill the memory bus.
 
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -14,6 +17,7 @@ constexpr u32 TILE = THREADS * ITEMS;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
 static_assert(THREADS % 32 == 0 && WARPS <= 32, "one warp must be able to scan all warps");
+static_assert(ITEMS <= 32, "a thread keeps a bit for each item in one word");
 
 #define DEVICE __device__ __forceinline__
 

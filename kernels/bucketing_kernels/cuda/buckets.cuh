@@ -9,9 +9,12 @@
 
 DEVICE u32* node_starts(const Sort& items) { return items.spare_values; }
 
+// False from `end` on.
 template <class Key>
-DEVICE bool begins_run(const Key* keys, u32 index) {
-  return index == 0 || keys[index] != keys[index - 1];
+DEVICE bool begins_run(const void* sorted, u32 index, u32 end) {
+  const Key* keys = (const Key*)sorted;
+  u32 at = min(index, end - 1);
+  return (index < end) & ((at == 0) | (keys[at] != keys[max(at, 1u) - 1]));
 }
 
 template <class Key>
@@ -21,53 +24,50 @@ DEVICE void count_nodes(const Job& job, const Sort& items) {
   for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
 #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
-      u32 index = tile + tile_index(item);
-      count += index < chunk.end && begins_run((const Key*)items.keys, index);
+      count += begins_run<Key>(items.keys, tile + tile_index(item), chunk.end);
     }
   }
   count = block_sum(count);
   if (threadIdx.x == 0) job.block_nodes[blockIdx.x] = count;
 }
 
-// Calls `visit(index, value, node, is_first)` for each sorted item of this block's chunk.
-template <class Key, class Visit>
-DEVICE void visit_items(const Job& job, const Sort& items, Visit visit) {
-  u32 nodes_before = sum_of_earlier_blocks(job.block_nodes);
-  Chunk chunk = own_chunk(items.count);
-  for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
-    u32 values[ITEMS], firsts[ITEMS], in_warp = 0, in_tile;
+// Finds the node of each of this thread's items in a tile; past the end, that is the last node.
+// Returns a bit for each item that begins its node, and moves `nodes_before` past the tile.
+template <class Key>
+DEVICE u32 number_nodes(const Sort& items, u32 tile, u32& nodes_before, u32 (&nodes)[ITEMS]) {
+  u32 firsts = 0, in_warp = 0, in_tile;
 #pragma unroll
-    for (u32 item = 0; item < ITEMS; item++) {
-      u32 index = tile + tile_index(item);
-      values[item] = index < chunk.end ? items.values[index] : 0;
-      firsts[item] = index < chunk.end && begins_run((const Key*)items.keys, index);
-    }
-#pragma unroll
-    for (u32 item = 0; item < ITEMS; item++) {
-      firsts[item] = __ballot_sync(ALL_LANES, firsts[item]);
-      in_warp += __popc(firsts[item]);
-    }
-    u32 begun = nodes_before + sum_of_earlier_warps(in_warp, in_tile);
-    nodes_before += in_tile;
-#pragma unroll
-    for (u32 item = 0; item < ITEMS; item++) {
-      u32 index = tile + tile_index(item), is_first = firsts[item] >> lane() & 1;
-      u32 node = begun + __popc(firsts[item] & lower_lanes()) + is_first - 1;
-      if (index < chunk.end) visit(index, values[item], node, is_first);
-      begun += __popc(firsts[item]);
-    }
+  for (u32 item = 0; item < ITEMS; item++) {
+    firsts |= (u32)begins_run<Key>(items.keys, tile + tile_index(item), items.count) << item;
   }
+#pragma unroll
+  for (u32 item = 0; item < ITEMS; item++) {
+    u32 is_first = firsts >> item & 1, votes = __ballot_sync(ALL_LANES, is_first);
+    nodes[item] = in_warp + __popc(votes & lower_lanes()) + is_first - 1;
+    in_warp += __popc(votes);
+  }
+  u32 before_warp = nodes_before + sum_of_earlier_warps(in_warp, in_tile);
+#pragma unroll
+  for (u32 item = 0; item < ITEMS; item++) nodes[item] += before_warp;
+  nodes_before += in_tile;
+  return firsts;
 }
 
 template <class Key>
 DEVICE void find_nodes(const Job& job, const Sort& items) {
-  visit_items<Key>(job, items, [&](u32 index, u32, u32 node, bool is_first) {
-    if (is_first) node_starts(items)[node] = index;
-    if (index + 1 == items.count) {
-      node_starts(items)[node + 1] = index + 1;
-      job.report->nodes = node + 1;
+  u32 nodes_before = sum_of_earlier_blocks(job.block_nodes), nodes[ITEMS];
+  Chunk chunk = own_chunk(items.count);
+  for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
+    u32 firsts = number_nodes<Key>(items, tile, nodes_before, nodes);
+#pragma unroll
+    for (u32 item = 0; item < ITEMS; item++) {
+      if (firsts >> item & 1) node_starts(items)[nodes[item]] = tile + tile_index(item);
     }
-  });
+  }
+  if (blockIdx.x + 1 == gridDim.x && threadIdx.x == 0) {
+    node_starts(items)[nodes_before] = items.count;
+    job.report->nodes = nodes_before;
+  }
 }
 
 // Writes the node sort's keys, and returns the largest degree that this block saw.
@@ -91,8 +91,8 @@ DEVICE u64 measure_degrees(const Job& job, const Sort& items) {
 
 // A sorted node's degree, with 1 in the upper half if it begins a bucket. One sum serves both.
 DEVICE u64 bucket_and_degree(const Sort& nodes, u32 place) {
-  const u32* keys = (const u32*)nodes.keys;
-  return (u64)begins_run(keys, place) << 32 | (keys[place] + 1);
+  u32 degree = ((const u32*)nodes.keys)[place] + 1;
+  return (u64)begins_run<u32>(nodes.keys, place, nodes.count) << 32 | degree;
 }
 
 DEVICE void count_buckets(const Job& job, const Sort& nodes) {
@@ -142,19 +142,49 @@ DEVICE void write_sections(const Job& job) {
   }
 }
 
-DEVICE i64 payload_at(Column payload, u32 position) {
-  return payload.data ? load(payload, position) : position;
+constexpr u32 NOWHERE = 0xffffffffu;
+
+// All loads come before the first store, which the compiler would not move them past.
+template <class Fetch>
+DEVICE void write_column(Column column, const u32 (&places)[ITEMS], Fetch fetch) {
+  i64 fetched[ITEMS];
+#pragma unroll
+  for (u32 item = 0; item < ITEMS; item++) fetched[item] = fetch(item);
+#pragma unroll
+  for (u32 item = 0; item < ITEMS; item++) {
+    if (places[item] != NOWHERE) store(column, places[item], fetched[item]);
+  }
 }
 
 template <class Key>
 DEVICE void write_results(const Job& job, const Sort& items) {
   write_sections(job);
-  visit_items<Key>(job, items, [&](u32 index, u32 value, u32 node, bool) {
-    if (value == LISTED) return;
-    u32 place = index + node_starts(items)[node];
-    i64 first = job.carries_payload ? value : payload_at(job.first_payload, value);
-    if (job.second_column.data) store(job.second_column, place, payload_at(job.second_payload, value));
-    if (job.new_keys.data) store(job.new_keys, place, ((const Key*)items.keys)[index] + job.low);
-    store(job.first_column, place, first);
-  });
+  if (job.edges == 0) return;
+  u32 nodes_before = sum_of_earlier_blocks(job.block_nodes);
+  Chunk chunk = own_chunk(items.count);
+  for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
+    auto index = [&](u32 item) { return min(tile + tile_index(item), chunk.end - 1); };
+    u32 places[ITEMS], values[ITEMS];
+    number_nodes<Key>(items, tile, nodes_before, places);
+#pragma unroll
+    for (u32 item = 0; item < ITEMS; item++) {
+      u32 value = items.values[index(item)];
+      bool is_edge = (tile + tile_index(item) < chunk.end) & (value != LISTED);
+      places[item] = (index(item) + node_starts(items)[places[item]]) | (is_edge ? 0 : NOWHERE);
+      values[item] = is_edge ? value : 0;
+    }
+    auto write_payload = [&](Column column, Column payload) {
+      if (payload.data && !job.carries_payload) {
+        write_column(column, places, [&](u32 item) { return load(payload, values[item]); });
+      } else {
+        write_column(column, places, [&](u32 item) { return values[item]; });
+      }
+    };
+    write_payload(job.first_column, job.first_payload);
+    if (job.second_column.data) write_payload(job.second_column, job.second_payload);
+    if (job.new_keys.data) {
+      const Key* keys = (const Key*)items.keys;
+      write_column(job.new_keys, places, [&](u32 item) { return keys[index(item)] + job.low; });
+    }
+  }
 }

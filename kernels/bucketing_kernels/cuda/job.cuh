@@ -39,7 +39,9 @@ struct Sort {
 };
 
 DEVICE i64 load(Column column, u32 index) {
-  return column.width == 8 ? ((const i64*)column.data)[index] : ((const int*)column.data)[index];
+  const int* halves = (const int*)((const char*)column.data + index * column.width);
+  int low = halves[0], high = halves[column.width / 8];
+  return (u64)(u32)(column.width == 8 ? high : low >> 31) << 32 | (u32)low;
 }
 
 DEVICE void store(Column column, u32 index, i64 value) {
@@ -52,7 +54,10 @@ DEVICE void store(Column column, u32 index, i64 value) {
 
 DEVICE u64 item_id(const Job& job, u32 item) {
   u32 edges = job.edges;
-  return item < edges ? load(job.keys, item) : load(job.listed, item - edges);
+  bool is_edge = item < edges;
+  Column keys = job.keys, listed = job.listed;  // Choosing within `job` would put it on the stack.
+  Column column = {is_edge ? keys.data : listed.data, is_edge ? keys.width : listed.width};
+  return load(column, is_edge ? item : item - edges);
 }
 
 struct Bounds {
@@ -66,13 +71,15 @@ DEVICE Bounds chunk_bounds(const Job& job, u32 count) {
   for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
 #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
-      u32 index = min(tile + tile_index(item), chunk.end - 1);
-      u64 id = item_id(job, index) ^ SIGN;
+      u64 id = item_id(job, min(tile + tile_index(item), chunk.end - 1)) ^ SIGN;
       low = min(low, id);
       high = max(high, id);
-      if (job.carries_payload && index < job.edges) {
-        payload = max(payload, (u64)load(job.first_payload, index));
-      }
+    }
+    if (!job.carries_payload || tile >= job.edges) continue;
+#pragma unroll
+    for (u32 item = 0; item < ITEMS; item++) {
+      u32 edge = min(tile + tile_index(item), (u32)job.edges - 1);
+      payload = max(payload, (u64)load(job.first_payload, edge));
     }
   }
   return {~block_max(~low), block_max(high), block_max(payload)};

@@ -16,14 +16,20 @@ KERNEL find_degrees(Job job, Sort items) {
 
 KERNEL find_buckets(Job job, Sort nodes) { count_buckets(job, nodes); }
 
-#define KERNELS_FOR(Key)                                                                        \
-  KERNEL count_input_##Key(Job job, Sort items) { count_digits(FromInput<Key>{job}, items); }   \
-  KERNEL scatter_input_##Key(Job job, Sort items) { scatter_digits(FromInput<Key>{job}, items); } \
-  KERNEL count_digits_##Key(Sort sort) { count_digits(FromSort<Key>{sort}, sort); }             \
-  KERNEL scatter_digits_##Key(Sort sort) { scatter_digits(FromSort<Key>{sort}, sort); }         \
-  KERNEL count_nodes_##Key(Job job, Sort items) { count_nodes<Key>(job, items); }               \
-  KERNEL find_nodes_##Key(Job job, Sort items) { find_nodes<Key>(job, items); }                 \
-  KERNEL place_nodes_##Key(Job job, Sort items, Sort nodes) { place_nodes<Key>(job, items, nodes); } \
+#define KERNELS_FOR(Key)                                                                \
+  KERNEL count_input_##Key(Job job, Sort items) {                                       \
+    count_digits(FromInput<Key>{job}, items);                                           \
+  }                                                                                     \
+  KERNEL scatter_input_##Key(Job job, Sort items) {                                     \
+    scatter_digits(FromInput<Key>{job}, items);                                         \
+  }                                                                                     \
+  KERNEL count_digits_##Key(Sort sort) { count_digits(FromSort<Key>{sort}, sort); }     \
+  KERNEL scatter_digits_##Key(Sort sort) { scatter_digits(FromSort<Key>{sort}, sort); } \
+  KERNEL count_nodes_##Key(Job job, Sort items) { count_nodes<Key>(job, items); }       \
+  KERNEL find_nodes_##Key(Job job, Sort items) { find_nodes<Key>(job, items); }         \
+  KERNEL place_nodes_##Key(Job job, Sort items, Sort nodes) {                           \
+    place_nodes<Key>(job, items, nodes);                                                \
+  }                                                                                     \
   KERNEL write_results_##Key(Job job, Sort items) { write_results<Key>(job, items); }
 
 KERNELS_FOR(u32)

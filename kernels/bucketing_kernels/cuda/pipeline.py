@@ -166,4 +166,6 @@ class _Call:
         per_item = 2 * (8 + 4) + 3 * 4 + width * (1 + len(self.column_names))
         per_block = 4 * self.radix + 8 * BOUNDS_WORDS + 4
         small_arrays = (3 * width + 4) * (self.most_buckets(self.items) + 1) + 8 * self.radix
-        return (per_item + 4) * (self.items + 8) + per_block * self.blocks(self.items) + small_arrays
+        return (
+            (per_item + 4) * (self.items + 8) + per_block * self.blocks(self.items) + small_arrays
+        )

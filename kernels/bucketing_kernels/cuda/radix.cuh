@@ -134,12 +134,15 @@ DEVICE void scatter_digits(Source<Key> source, const Sort& sort) {
     u32 places[ITEMS], values[ITEMS], targets[ITEMS];
 #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
-      keys[item] = tile_index(item) < length ? source.key(tile + tile_index(item)) : ~Key(0);
+      Key filler = -Key(tile_index(item) >= length);
+      keys[item] = source.key(min(tile + tile_index(item), chunk.end - 1)) | filler;
     }
     for (u32 digit = lane(); digit < RADIX; digit += 32) warp_digits[warp()][digit] = 0;
     __syncwarp();  // The warp's counters are clear.
 #pragma unroll
-    for (u32 item = 0; item < ITEMS; item++) places[item] = rank_in_warp(digit_of(keys[item], sort));
+    for (u32 item = 0; item < ITEMS; item++) {
+      places[item] = rank_in_warp(digit_of(keys[item], sort));
+    }
     place_digits(cursor);
 #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
@@ -163,7 +166,8 @@ DEVICE void scatter_digits(Source<Key> source, const Sort& sort) {
     __syncthreads();  // The values are staged.
 #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
-      if (tile_index(item) < length) sort.spare_values[targets[item]] = stage.narrow[tile_index(item)];
+      u32 place = tile_index(item);
+      if (place < length) sort.spare_values[targets[item]] = stage.narrow[place];
     }
   }
 }

@@ -1,0 +1,53 @@
+import argparse
+import importlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .measuring import machine, print_table
+
+SUITES = {
+    "cpu": "cpu.run",
+    "reading": "reading.run",
+    "startup": "startup.run",
+    "cuda-counts": "cuda_counts.run",
+    "gpu": "gpu.run",
+    "gpu-sweep": "gpu.sweep",
+}
+
+
+@dataclass
+class Options:
+    only: str
+    min_edges: float
+    max_edges: float
+
+    def wants(self, label, edges):
+        return self.min_edges <= edges <= self.max_edges and re.search(self.only, label)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench", description="Times are in ms.")
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--only", default="", help="a regular expression for the workloads")
+    parser.add_argument("--min-edges", type=float, default=0)
+    parser.add_argument("--max-edges", type=float, default=1e9)
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the JSON files")
+    parser.add_argument("--chart", type=Path, help="draw the cpu suite in this file")
+    arguments = parser.parse_args()
+    options = Options(arguments.only, arguments.min_edges, arguments.max_edges)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    print(about := machine())
+    for suite in arguments.suites:
+        module, function = SUITES[suite].split(".")
+        rows = print_table(getattr(importlib.import_module(f"bench.{module}"), function)(options))
+        report = json.dumps({"machine": about, "rows": rows}, indent=1)
+        (arguments.out / f"{suite}.json").write_text(report)
+        if suite == "cpu" and arguments.chart:
+            from .chart import draw
+
+            draw(rows, about, arguments.chart)
+
+
+main()

@@ -1,0 +1,86 @@
+"""Timing, memory and tables."""
+
+import os
+import platform
+import statistics
+import time
+import tracemalloc
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+import bucketing
+
+FUNCTIONS = {"schedule": bucketing.degree_bucketing, "group": bucketing.group_edge_by_node_degree}
+
+
+def median_ms(call, check=None, seconds=0.4, wait=lambda: None):
+    """The median time after a first call, whose result is checked. A first call of more than two
+    seconds needs no warming up, and is the only one."""
+
+    def once():
+        wait()
+        started = time.perf_counter()
+        result = call()
+        wait()
+        return time.perf_counter() - started, result
+
+    first, result = once()
+    if check is not None:
+        check(result)
+    del result
+    times = [first] if first > 2 else []
+    total = 0
+    while first <= 2 and (len(times) < 3 or total < seconds):
+        times.append(once()[0])
+        total += times[-1]
+    return 1000 * statistics.median(times)
+
+
+def equal_to(expected, prepare=lambda result: result, equal=np.array_equal):
+    def check(result):
+        if not all(equal(*pair) for pair in zip(prepare(result), expected, strict=True)):
+            raise AssertionError("the results differ")
+
+    return check
+
+
+def peak_bytes(call):
+    """The most that NumPy and Numba held at once during the call, the result included."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def machine():
+    lines = (
+        Path("/proc/cpuinfo").read_text().splitlines() if os.path.exists("/proc/cpuinfo") else []
+    )
+    models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    wanted = ("numpy", "numba", "scipy", "torch", "dgl", "pyarrow", "pandas")
+    return {
+        "cpu": next(models, platform.machine()),
+        "threads": bucketing.get_num_threads(),
+        "python": platform.python_version(),
+    } | {name: installed[name] for name in wanted if name in installed}
+
+
+def cell(value):
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else value or "-"
+
+
+def print_table(rows):
+    """Print dictionaries as a Markdown table while they are measured, and return them."""
+    done = []
+    for row in rows:
+        if not done:
+            print(f"\n| {' | '.join(row)} |\n|{'---|' * len(row)}")
+        print(f"| {' | '.join(map(cell, row.values()))} |", flush=True)
+        done.append(row)
+    return done

@@ -1,0 +1,121 @@
+"""The `bucketing` command."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ..backends import Backend
+from ..files.options import DEFAULT_WIDTH, Reading, ReadOptions
+from ..files.source import format_suffix
+from ..files.writing import write_graph
+from ..graph import Graph
+from .inputs import check_outputs, read_with_progress, reads_a_graph
+from .jobs import Request, run_job
+from .samples import power_law
+
+app = typer.Typer(
+    help="Bucket a graph's nodes by degree.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+File = Annotated[str, typer.Argument(help="An edge list in any supported format, or - for a pipe.")]
+By = Annotated[Literal["dst", "src"], typer.Option(help="The end whose degree counts.")]
+BackendOption = Annotated[Backend, typer.Option(help="auto: NumPy, or Numba for a large graph.")]
+Out = Annotated[Path | None, typer.Option(help="Save the five arrays in this .npz file.")]
+Plot = Annotated[
+    Path | None, typer.Option(help="Draw the degrees in this .png, .svg or .pdf file.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+
+
+def _add_job(name: Literal["schedule", "group"], description: str) -> None:
+    @app.command(name, help=description)
+    @reads_a_graph
+    def command(
+        file: File,
+        by: By = "dst",
+        backend: BackendOption = "auto",
+        out: Out = None,
+        plot: Plot = None,
+        json: Json = False,
+        *,
+        options: ReadOptions,
+    ) -> None:
+        check_outputs(file, out, plot)
+        request = Request(name, by, backend, out, plot, json)
+        run_job(request, Path(file).name, lambda: read_with_progress(file, options))
+
+
+_add_job("schedule", "Bucket nodes and their messages by degree (degree_bucketing).")
+_add_job("group", "Order edges by the degree of one end (group_edge_by_node_degree).")
+
+
+@app.command()
+@reads_a_graph
+def convert(
+    file: File,
+    out: Annotated[Path, typer.Argument(help="A .csv, .tsv, .txt, .parquet or .graph file.")],
+    drop: Annotated[
+        list[str] | None, typer.Option(help="Leave out features, names or nodes. May be repeated.")
+    ] = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Write a graph in another format."""
+    check_outputs(file, out)
+    widths = {"edge_width": options.edge_width, "node_width": options.node_width}
+    if format_suffix(Path(file)) != ".graph":  # Then the widths are for the output alone.
+        options = dataclasses.replace(options, edge_width=DEFAULT_WIDTH, node_width=DEFAULT_WIDTH)
+    reading = read_with_progress(file, options)
+    if reading.has_unread_values and "features" not in (drop or ()):
+        raise ValueError(
+            f"{file} has values besides the ends of its edges, which would be lost: "
+            "leave them out with --drop features"
+        )
+    write_graph(reading.graph, out, drop=drop or (), **widths)
+    print(f"Wrote {len(reading.graph.src):,} edges to {out}")
+
+
+@app.command()
+def demo(
+    edges: Annotated[
+        int, typer.Option(min=1, max=10**9, help="The size of the graph.")
+    ] = 1_000_000,
+    backend: BackendOption = "auto",
+    out: Out = None,
+    plot: Plot = None,
+    json: Json = False,
+) -> None:
+    """Bucket a generated power-law graph."""
+    check_outputs("-", out, plot)
+    request = Request("schedule", "dst", backend, out, plot, json)
+    nodes = edges // 10 + 1
+    graph = Graph(power_law(edges, nodes, seed=1), power_law(edges, nodes, seed=2), nodes)
+    run_job(request, "a power-law graph", lambda: Reading(graph))
+
+
+@app.command()
+def selftest() -> None:
+    """Say which backends this machine has, and check each against the others."""
+    from .checks import check_backends
+
+    if not check_backends():
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="bucketing")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        is_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
+        sys.exit(f"error: {place}{error.strerror or error}{': check the path' * is_path}")
+    except MemoryError as error:
+        sys.exit(f"error: out of memory ({error}): use a smaller graph or a larger machine")
+    except (ValueError, ImportError, RuntimeError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,88 @@
+"""What the commands that read a graph share: options, progress, and keeping the input safe."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..files.options import Reading, ReadOptions
+from ..files.reading import read
+
+SECONDS_BEFORE_PROGRESS = 0.4
+
+READ_OPTIONS: dict[str, tuple[Any, str]] = {
+    "source": (str | None, "The column of sources: a name, or a position from 0."),
+    "target": (str | None, "The column of destinations."),
+    "undirected": (bool, "Add each edge's reverse."),
+    "num_nodes": (int | None, "Declare the nodes 0 to N-1, isolated ones included."),
+    "text_ids": (bool, "Read all ids as text."),
+    "header": (bool | None, "Say whether the first row names the columns."),
+    "delimiter": (str | None, "What separates the columns: one character, tab or space."),
+    "comments": (str | None, "The marks that begin a comment line, # and % by default."),
+    "encoding": (str | None, "The text's encoding, if it is not UTF-8."),
+    "edge_width": (int, "Features for each edge of a .graph file."),
+    "node_width": (int, "Features for each node of a .graph file."),
+}
+
+
+def reads_a_graph(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer one option for each of `READ_OPTIONS`, and pass them on as `options`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
+        command(**arguments, options=options)
+
+    own = dict(inspect.signature(command).parameters)
+    template = own.pop("options")
+    for name, (kind, text) in READ_OPTIONS.items():
+        flag = [f"--{name.replace('_', '-')}"] if kind is bool else []
+        option = typer.Option(*flag, help=text, rich_help_panel="Reading")
+        own[name] = template.replace(
+            name=name, default=getattr(ReadOptions, name), annotation=Annotated[kind, option]
+        )
+    wrapper.__signature__ = inspect.Signature(list(own.values()))  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in own.items()}
+    return wrapper
+
+
+def read_with_progress(file: str, options: ReadOptions) -> Reading:
+    if not sys.stderr.isatty():
+        return read(file, options)
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True)
+    task, started = bar.add_task("Reading"), time.monotonic()
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if time.monotonic() - started > SECONDS_BEFORE_PROGRESS:
+            bar.start()
+
+    try:
+        return read(file, dataclasses.replace(options, progress=show))
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def check_outputs(file: str, *outputs: Path | None) -> None:
+    """Before any work is done."""
+    paths = [path for path in outputs if path is not None]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError(f"{paths[0]} is named for two outputs: give each its own file")
+    for path in paths:
+        if not path.resolve().parent.is_dir():
+            raise ValueError(f"{path}: there is no folder {path.parent}: create it first")
+        if path.exists():
+            source = os.fstat(0) if file == "-" else os.stat(file)
+            if os.path.samestat(source, path.stat()):
+                raise ValueError(f"{path} is the input, which is never overwritten: choose another")

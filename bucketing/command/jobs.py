@@ -1,0 +1,96 @@
+"""Run one of the two functions on a graph, and hand out the result."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..backends import Backend, host_backend
+from ..engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
+from ..files.options import Reading
+from ..files.schedules import save_schedule
+from ..graph import Graph
+from .summary import Bucket, print_summary
+
+NUMBA_FROM_IDS = 15_000_000
+"""Below this, NumPy is done before Numba has loaded."""
+
+
+class Request(NamedTuple):
+    job: Literal["schedule", "group"]
+    by: Literal["dst", "src"]
+    backend: Backend
+    out: Path | None
+    plot: Path | None
+    as_json: bool
+
+
+def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+    if request.plot:
+        from .plot import check_plot_path
+
+        check_plot_path(request.plot)
+    if request.backend == "cuda":  # Without a GPU, fail before a long read.
+        degree_bucketing(None, [], backend="cuda")
+    started = time.perf_counter()
+    reading = read()
+    graph = reading.graph if request.by == "dst" else reading.graph.reversed()
+    nodes, edges = len(graph.nodes), len(graph.dst)
+    read_seconds = time.perf_counter() - started
+
+    backend = request.backend
+    if backend == "auto":
+        backend = "numpy" if edges + nodes < NUMBA_FROM_IDS else host_backend()
+    started = time.perf_counter()
+    result = _bucket(request.job, graph, backend)
+    seconds = time.perf_counter() - started
+
+    buckets = _list_buckets(result)
+    if request.out:
+        save_schedule(result, request.out, graph.names)
+    if request.plot:
+        from .plot import draw_buckets
+
+        draw_buckets(buckets, title, request.plot)
+    notes = list(reading.notes)
+    if graph.names is not None and graph.names.dtype == object:
+        notes.append("ids are text, and are numbered by first appearance")
+    if graph.two_mode:
+        notes.append(f"the graph is two-mode, and only the {request.by} side's nodes count")
+    if request.as_json:
+        fields = {
+            name: array.tolist()
+            for name, array in result._asdict().items()
+            if name == "degrees" or "section" in name
+        }
+        print(
+            json.dumps(
+                {"edges": edges, "nodes": nodes, **fields, "backend": backend, "notes": notes}
+            )
+        )
+    else:
+        heading = f"{title}: {edges:,} edges, {nodes:,} nodes"
+        timing = f"Read in {_duration(read_seconds)}, bucketed in {_duration(seconds)} on {backend}"
+        if backend != "numpy":
+            timing += " (loading its kernels included)"
+        print_summary(heading, notes, buckets, request.by, timing)
+
+
+def _bucket(job: str, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGroups:
+    if job == "schedule":
+        return degree_bucketing(None, graph.dst, graph.nodes, backend=backend)
+    return group_edge_by_node_degree(graph.dst, graph.src, backend=backend)
+
+
+def _list_buckets(result: DegreeBuckets | EdgeGroups) -> list[Bucket]:
+    counts = (
+        result.nid_section
+        if isinstance(result, DegreeBuckets)
+        else result.sections // result.degrees
+    )
+    return list(map(Bucket, result.degrees.tolist(), counts.tolist()))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"

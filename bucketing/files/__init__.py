@@ -1,0 +1,1 @@
+"""Graphs and schedules on disk. Each format has a module; `reading` and `writing` list them."""

@@ -1,0 +1,84 @@
+"""Parquet and Arrow files."""
+
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..graph import Graph
+from ..graph.columns import choose_ends
+from ..graph.tables import column_ends
+from .declarations import MARK, Declarations
+from .edge_table import edge_table
+from .options import Reading, ReadOptions
+from .source import Source
+
+FEATURES = "edge_features"
+
+
+def read_parquet(source: Source, options: ReadOptions) -> Reading:
+    def load(file: Any) -> Reading:
+        parquet = pq.ParquetFile(file)
+        return _read(parquet.schema_arrow, parquet.read, options)
+
+    return _guarded(source, load, "Parquet")
+
+
+def read_arrow(source: Source, options: ReadOptions) -> Reading:
+    def load(file: Any) -> Reading:
+        is_stream = source.head(6) != b"ARROW1"
+        table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
+        table.validate(full=True)  # Arrow files are used as they lie, offsets included.
+        return _read(table.schema, table.select, options)
+
+    return _guarded(source, load, "Arrow")
+
+
+def _guarded(source: Source, load: Callable[[Any], Reading], kind: str) -> Reading:
+    with source.plain_path() as path, pa.OSFile(str(path)) as file:
+        try:
+            return load(file)
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(
+                f"the {kind} data is truncated or damaged ({error}): download or write it again"
+            ) from None
+
+
+def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions) -> Reading:
+    # pandas stores a frame's index under such a name.
+    header = [name for name in schema.names if not name.startswith("__index_level_")]
+    wanted = [
+        header[end] for end in choose_ends(header, len(header), options.source, options.target)
+    ]
+    if any(header.count(name) > 1 for name in wanted):
+        raise ValueError(f"two columns share a name among {wanted}: rename one")
+    if FEATURES in header and pa.types.is_fixed_size_list(schema.field(FEATURES).type):
+        wanted.append(FEATURES)
+    table = select(wanted)
+    src, dst, *features = (table.column(name) for name in wanted)
+    if options.text_ids:
+        src = src.cast(pa.large_string())
+    stored = (schema.metadata or {}).get(MARK.encode())
+    declared = Declarations.from_json(stored) if stored else Declarations()
+    declared = declared.for_columns([header.index(name) for name in wanted[:2]])
+    rows = None
+    if features:
+        values = features[0].combine_chunks().flatten().to_numpy(zero_copy_only=False)
+        rows = values.reshape(len(table), features[0].type.list_size)
+    reading = declared.reading(*column_ends(src, dst), options, rows)
+    return reading._replace(has_unread_values=len(header) > len(wanted))
+
+
+def write_parquet(graph: Graph, file: IO[bytes]) -> None:
+    table, declared = edge_table(graph, "Parquet")
+    features = graph.edge_features
+    if features is not None and features.size:
+        if features.ndim > 2:
+            raise ValueError("edge_features must have one or two dimensions for Parquet")
+        rows = pa.FixedSizeListArray.from_arrays(np.ravel(features), features.size // len(features))
+        table = table.append_column(FEATURES, rows)
+    if text := declared.to_json():
+        table = table.replace_schema_metadata({MARK: text})
+    pq.write_table(table, file)

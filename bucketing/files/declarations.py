@@ -1,0 +1,107 @@
+"""What a file says about its graph besides the edges, in comments or in metadata."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bucketing_kernels.ordering import Array
+
+from ..graph import Graph
+from .options import Reading, ReadOptions, check_declared_nodes
+
+MARK = "bucketing"
+FORMAT_VERSION = 1
+KONECT_KIND = re.compile(r"%\s*(sym|asym|bip)(?:\s+\w+)?[\s,;]*", re.IGNORECASE)
+KONECT_COUNTS = re.compile(r"%\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})[\s,;]*")
+SNAP_COUNTS = re.compile(r"#\s*Nodes: \d+\s+Edges: (\d{1,18})[\s,;]*")
+
+
+@dataclass
+class Declarations:
+    nodes: range | None = None
+    src_nodes: range | None = None
+    two_mode: bool = False
+    undirected: bool = False
+    text_ids: bool = False
+    edges: int = 0
+    """The file has at least this many rows."""
+
+    @classmethod
+    def from_comments(cls, comments: Sequence[str]) -> "Declarations":
+        found = cls()
+        for comment in comments:
+            if comment.startswith(f"# {MARK} {{"):
+                return cls.from_json(comment[comment.index("{") :].rstrip(",;\t "))
+            if counts := SNAP_COUNTS.fullmatch(comment):
+                found.edges = int(counts[1])
+        if comments and (kind := KONECT_KIND.fullmatch(comments[0])):
+            found.two_mode, found.undirected = (kind[1].lower() == name for name in ("bip", "sym"))
+            if len(comments) > 1 and (counts := KONECT_COUNTS.fullmatch(comments[1])):
+                found.edges, sources, destinations = map(int, counts.groups())
+                if found.two_mode:
+                    found.src_nodes = range(1, sources + 1)
+                found.nodes = range(
+                    1, (destinations if found.two_mode else max(sources, destinations)) + 1
+                )
+        return found
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Declarations":
+        try:
+            stored = json.loads(text)
+            if stored["version"] > FORMAT_VERSION:
+                raise ValueError("a later release wrote it")
+            nodes, src_nodes = (
+                range(*stored[side][:2]) if side in stored else None
+                for side in ("nodes", "src_nodes")
+            )
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(
+                f"its '{MARK}' line cannot be read ({error}): upgrade bucketing, or remove the line"
+            ) from None
+        two_mode, text_ids = (bool(stored.get(flag)) for flag in ("two_mode", "text_ids"))
+        return cls(nodes, src_nodes, two_mode, text_ids=text_ids)
+
+    def for_columns(self, ends: Sequence[int]) -> "Declarations":
+        """The sides belong to columns 0 and 1, which a user may have chosen in reverse."""
+        if self.two_mode and list(ends) == [1, 0]:
+            return replace(self, nodes=self.src_nodes, src_nodes=self.nodes)
+        return self
+
+    def to_json(self) -> str | None:
+        """None if there is nothing to declare."""
+        sides = {"nodes": self.nodes, "src_nodes": self.src_nodes}
+        stored: dict[str, object] = {
+            name: [side.start, side.stop] for name, side in sides.items() if side is not None
+        }
+        stored |= {flag: True for flag in ("two_mode", "text_ids") if getattr(self, flag)}
+        return json.dumps({"version": FORMAT_VERSION} | stored) if stored else None
+
+    def reading(
+        self,
+        src: Array,
+        dst: Array,
+        names: Array | None,
+        options: ReadOptions,
+        edge_features: Array | None = None,
+    ) -> Reading:
+        if len(src) < self.edges:
+            raise ValueError(
+                f"its header declares {self.edges:,} edges, but it has {len(src):,}, so it looks "
+                "truncated: download it again or, if that is meant, remove the line with the counts"
+            )
+        if names is None:
+            for side in (self.nodes, self.src_nodes):
+                check_declared_nodes(side.stop - side.start if side else 0, len(src), options)
+            graph = Graph(src, dst, self.nodes, src_nodes=self.src_nodes, two_mode=self.two_mode)
+        elif self.two_mode:
+            raise ValueError("a two-mode graph needs integer ids: number the nodes of each side")
+        else:
+            graph = Graph(src, dst, names=names)
+        if edge_features is not None:
+            graph = graph.replace(edge_features=edge_features)
+        if self.undirected:
+            note = "the file is undirected, so each edge's reverse was added"
+            return Reading(graph.undirected(), (note,), is_symmetric=True)
+        return Reading(graph)

@@ -1,0 +1,50 @@
+"""What a format's reader is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..graph import Graph
+from ..graph.columns import ColumnChoice
+
+DEFAULT_WIDTH = 100
+FREE_DECLARED_NODES = 20_000_000
+DECLARED_NODES_PER_EDGE = 100
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The keyword arguments of `read_graph`. docs/formats.md describes each."""
+
+    source: ColumnChoice = None
+    target: ColumnChoice = None
+    undirected: bool = False
+    num_nodes: int | None = None
+    text_ids: bool = False
+    header: bool | None = None
+    delimiter: str | None = None
+    comments: str | None = None
+    encoding: str | None = None
+    edge_width: int = DEFAULT_WIDTH
+    node_width: int = DEFAULT_WIDTH
+    progress: Callable[[int, int], None] | None = None
+
+
+class Reading(NamedTuple):
+    graph: Graph
+    notes: tuple[str, ...] = ()
+    """What the reader decided, for a person to check."""
+    has_unread_values: bool = False
+    """Whether the file has further columns or matrix values."""
+    is_symmetric: bool = False
+    """Whether the file is undirected, and so each edge's reverse is there already."""
+
+
+def check_declared_nodes(nodes: int, edges: int, options: ReadOptions) -> None:
+    """Every declared node costs memory, so a few bytes must not be able to ask for billions."""
+    limit = FREE_DECLARED_NODES + DECLARED_NODES_PER_EDGE * edges
+    if nodes > max(limit, options.num_nodes or 0):
+        raise ValueError(
+            f"it declares {nodes:,} nodes, but the limit for its {edges:,} edges is {limit:,}: "
+            "correct the header, or confirm the count with --num-nodes"
+        )

@@ -1,0 +1,89 @@
+"""Second looks at what `layout` decided from the first lines, now that all edges are known."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from bucketing_kernels.ordering import Array
+
+from ...graph import Graph
+from ...graph.names import RowError
+from ..options import ReadOptions
+from .layout import Layout
+from .syntax import INTEGER, NUMBER
+
+MIN_ROWS_TO_DOUBT = 20
+RARE = 0.01
+
+
+def starts_with_counts(src: Array, dst: Array) -> bool:
+    """Whether the first row gives the numbers of nodes and of further rows, and is no edge."""
+    if len(src) < 2 or len(src) - 1 not in (src[0], dst[0]):
+        return False
+    nodes = Graph(src[1:], dst[1:]).nodes
+    first = [int(src[0]), int(dst[0])]
+    return sorted(first) == sorted([len(nodes), len(src) - 1]) and not np.isin(first, nodes).all()
+
+
+def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) -> None:
+    """A skipped row must not be a damaged edge."""
+    for line, fields in layout.titles:
+        fields = [field for field in fields if field]
+        if all(map(INTEGER.fullmatch, fields)):
+            counts = {str(len(src))} | (
+                {str(len(Graph(src, dst).nodes))} if len(fields) == 1 else set()
+            )
+            is_edge = layout.header is None and not counts & set(fields)
+        elif names is None:
+            is_edge = layout.header is None and all(map(NUMBER.fullmatch, fields[:2]))
+        else:
+            is_edge = layout.header is None and any((names == field).any() for field in fields[:2])
+        if is_edge:
+            raise ValueError(
+                f"line {line} has {len(fields)} of the {layout.width} columns of the other rows, "
+                "and looks like an edge: correct it or, if it is a title, put # before it"
+            )
+
+
+def check_text_header(
+    layout: Layout, src: Array, dst: Array, names: Array, options: ReadOptions
+) -> None:
+    """Among text ids, nothing sets a header apart from an edge but its words."""
+    ask = "may be a header or an edge: say which with --header or --no-header"
+    if layout.is_header_guessed:
+        raise ValueError(f"line {layout.skipped_lines} {ask}")
+    if layout.header is not None:
+        for_src, for_dst = (names == layout.header[end] for end in layout.ends)
+        if for_src.any() and for_dst.any() and (again := for_src[src] & for_dst[dst]).any():
+            raise RowError(int(again.argmax()), "repeats the header: remove that line")
+    elif options.header is None and len(src) >= MIN_ROWS_TO_DOUBT:
+        first_ends = (src[0], dst[0])
+        if src[0] != dst[0] and not any(
+            (ends[1:] == end).any() for ends in (src, dst) for end in first_ends
+        ):
+            occurs_once = np.bincount(np.concatenate([src, dst])) == 1
+            if np.count_nonzero(occurs_once[src] & occurs_once[dst]) - 1 < RARE * len(src):
+                raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
+
+
+def doubtful_comments(block: bytes, layout: Layout) -> bool:
+    """Whether a block has a comment that could be an edge from a name such as #python."""
+    if not any(mark in block for mark in layout.syntax.comments.encode()):
+        return False
+    lines = re.findall(rb"(?<![^\r\n])[ \t]*[#%][^\r\n]*", block)
+    return any(_could_be_edge(line.decode(errors="replace"), layout) for line in lines)
+
+
+def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
+    for number, text in lines:
+        if layout.syntax.is_comment(text) and _could_be_edge(text, layout):
+            raise ValueError(
+                f"line {number} may be a comment or an edge from {layout.syntax.split(text)[0]!r}: "
+                "give --comments '' if it is an edge, or --comments '#%' if it is a comment"
+            )
+
+
+def _could_be_edge(comment: str, layout: Layout) -> bool:
+    fields = layout.syntax.split(comment)
+    return len(fields) == layout.width and all(fields) and bool(re.match(r"\s*[#%]\w", comment))

@@ -1,0 +1,77 @@
+"""Decide whether a file's ids are integers, integers with faults, or text."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bucketing_kernels.ordering import Array
+
+from ...graph.arrow import from_numpy, to_numpy
+from ...graph.names import RowError, first_row
+
+TYPO_SHARE = 0.01
+INTEGER = r"[-+]?(0|[1-9][0-9]*)"
+# 7.0, as pandas writes a column with gaps, but not 7.000, which may be seven thousand.
+WHOLE = rf"^{INTEGER}(\.(00?|0000+))?$"
+SAVETXT = r"^-?[0-9]\.[0-9]{18}e\+[0-9]{2}$"  # NumPy's default, which rounds nothing.
+FRACTION = r"^[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+\.|[0-9][eE][-+][0-9]+)$"
+MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
+AS_TEXT = "or read all ids as text with --text-ids"
+
+
+def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
+    """The integer that each name stands for, or None if the ids are text."""
+
+    def matching(pattern: str) -> Array:
+        return to_numpy(pc.match_substring_regex(names, pattern))
+
+    def fault(is_marked: Array, cause: str) -> RowError:
+        row = first_row(src, dst, is_marked)
+        name = names[int(src[row] if is_marked[src[row]] else dst[row])].as_py()
+        return RowError(row, f"has the id {name[:60]!r}, which {cause}, {AS_TEXT}")
+
+    ids = 2 * len(src)
+    # Each name occurs at least once, and that settles most files of text without counting.
+    first_bytes = pc.binary_slice(names.cast(pa.large_binary()), 0, 1)
+    letters = np.count_nonzero(
+        np.frombuffer(first_bytes.buffers()[2], np.uint8)[: len(names)] > ord("9")
+    )
+    if letters >= max(TYPO_SHARE * ids, 100):
+        return None
+
+    is_whole, is_savetxt = matching(WHOLE), matching(SAVETXT)
+    is_fraction, is_missing = matching(FRACTION) & ~is_whole & ~is_savetxt, matching(MISSING)
+    is_text = ~(is_whole | is_savetxt | is_fraction | is_missing)
+    if is_text.any():
+        is_other = ~(is_whole | is_savetxt)
+        if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_SHARE * ids:
+            return None
+        raise fault(is_other, "is not an integer, as nearly all others are: correct it")
+    if is_missing.any():
+        raise fault(is_missing, "marks a missing id: fill it in or remove the edge")
+
+    values = np.zeros(len(names), np.int64)
+    floats = to_numpy(
+        names.take(from_numpy(np.flatnonzero(is_savetxt))).cast(pa.float64()).view(pa.int64())
+    )
+    floats = floats.view(np.float64)
+    is_fraction = is_fraction.copy()
+    is_fraction[is_savetxt] = (floats != np.floor(floats)) | (np.abs(floats) >= 2**53)
+    if is_fraction.any():
+        raise fault(is_fraction, "is fractional or rounded: write ids as whole numbers")
+    values[is_savetxt] = floats
+
+    digits = pc.replace_substring_regex(
+        names.take(from_numpy(np.flatnonzero(is_whole))), r"^\+|\..*", ""
+    )
+    try:
+        values[is_whole] = to_numpy(digits.cast(pa.int64()))
+    except pa.ArrowInvalid:
+        is_huge = np.zeros(len(names), bool)
+        is_huge[is_whole] = [
+            len(text) > 20 or not -(2**63) <= int(text) < 2**63 for text in digits.to_pylist()
+        ]
+        raise fault(is_huge, "is beyond int64: renumber the ids") from None
+    return values

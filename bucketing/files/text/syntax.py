@@ -1,0 +1,101 @@
+"""How one file separates its fields and marks its comments, line by line.
+
+This reads the first lines and finds an error's line. `parsing` applies the same rules to whole
+blocks at once.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+BLANKS = " "
+DELIMITERS = ("\t", ";", ",", "|", BLANKS)  # On a tie the earlier wins: "1;2;0,5" has three fields.
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
+COMMENT_MARKS = "#%"
+INTEGER = re.compile(r"[-+]?[0-9]+")
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+REMARK = re.compile(r"[ \t][#{].*")
+
+
+class Syntax(NamedTuple):
+    delimiter: str
+    """`BLANKS` stands for any run of spaces and tabs."""
+    comments: str = COMMENT_MARKS
+    has_remarks: bool = False
+    """Whether a row may end in a `# comment`, or in NetworkX's `{attributes}`."""
+
+    @property
+    def has_quotes(self) -> bool:
+        return self.delimiter in ",;"
+
+    def is_comment(self, line: str) -> bool:
+        return line.lstrip(" \t").startswith(tuple(self.comments))
+
+    def is_row(self, line: str) -> bool:
+        return bool(line.strip(" \t" + self.delimiter)) and not self.is_comment(line)
+
+    def split(self, line: str, strict: bool = False) -> list[str]:
+        """With `strict`, a quote that is left open raises `csv.Error`."""
+        if self.delimiter == BLANKS:
+            line = line.strip(" \t")
+            return re.split(
+                "[ \t]+", REMARK.sub("", line).rstrip(" \t") if self.has_remarks else line
+            )
+        fields = line.split(self.delimiter)
+        if self.has_quotes and '"' in line and len(line) <= csv.field_size_limit():
+            fields = next(
+                csv.reader([line + "\n"], delimiter=self.delimiter, skipinitialspace=True)
+            )
+            if strict and fields[-1].endswith("\n"):
+                raise csv.Error
+        return [field.strip() for field in fields]
+
+
+def starts_with_integers(fields: Sequence[str]) -> bool:
+    return len(fields) >= 2 and all(INTEGER.fullmatch(field) for field in fields[:2])
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The most frequent number of fields. On a tie, one that can hold an edge, and the later."""
+    widths = Counter(len(fields) for fields in reversed(rows))
+    return max(widths, key=lambda width: (width > 1, widths[width]))
+
+
+def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> Syntax:
+    """`lines` are neither comments nor blank."""
+    if delimiter is not None:
+        delimiter = DELIMITER_NAMES.get(delimiter.lower(), delimiter)
+        if (
+            len(delimiter) != 1
+            or not delimiter.isascii()
+            or delimiter.isalnum()
+            or delimiter in '"\r\n'
+        ):
+            raise ValueError(
+                f"--delimiter must be one ASCII mark, 'tab' or 'space', got {delimiter!r}"
+            )
+        return Syntax(delimiter, comments)
+
+    def evidence(syntax: Syntax) -> tuple[bool, bool, bool, float]:
+        rows = [syntax.split(line) for line in lines if syntax.is_row(line)] or [[]]
+        width = usual_width(rows)
+        return (
+            2 * sum(map(starts_with_integers, rows)) >= len(rows),
+            2 * sum(len(fields) > 1 for fields in rows) >= len(rows),
+            syntax.delimiter != BLANKS,  # Names have spaces in them more often than commas.
+            round(sum(len(fields) == width for fields in rows) / len(rows), 1),
+        )
+
+    best = max((Syntax(mark, comments) for mark in DELIMITERS), key=evidence)
+    if best.delimiter in ("\t", BLANKS):
+        # Among numbers, tabs and spaces mean the same, and people mix them.
+        numeric = Syntax(BLANKS, comments, has_remarks=True)
+        rows = [numeric.split(line) for line in lines]
+        numbers = [fields for fields in rows if all(map(NUMBER.fullmatch, fields))]
+        is_tidy = best.delimiter == "\t" and all("\t" in line for line in lines[1:])
+        is_tidy = is_tidy and len({len(best.split(line)) for line in lines[1:]}) <= 1
+        if 2 * len(numbers) >= len(rows) and not is_tidy:
+            return numeric
+    return best

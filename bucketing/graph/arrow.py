@@ -1,0 +1,28 @@
+"""Between Arrow and NumPy through buffers. Arrow's own conversions import pandas, which takes
+longer than reading most files."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bucketing_kernels.ordering import Array
+
+
+def to_numpy(array: Any) -> Array:
+    """Integers or booleans without nulls."""
+    if array.type == pa.bool_():
+        return to_numpy(array.cast(pa.int8())).view(bool)
+    dtype = np.dtype(str(array.type))
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def from_numpy(array: Array) -> Any:
+    data = pa.py_buffer(np.ascontiguousarray(array))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), len(array), [None, data])
+
+
+def to_objects(strings: Any) -> Array:
+    return np.fromiter(strings.to_pylist(), object, len(strings))

@@ -1,0 +1,110 @@
+"""Which two columns of a table are the ends of its edges."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeAlias
+
+ColumnChoice: TypeAlias = str | int | None
+"""A column's name, or its position from 0."""
+
+# In order of precedence: a knowledge graph with "head" and "tail" may also cite a "source".
+ROLES = (
+    ("head", "tail"),
+    ("subject", "object"),
+    ("source", "target"),
+    ("source", "destination"),
+    ("source", "dest"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("src", "trg"),
+    ("from", "to"),
+    ("origin", "destination"),
+    ("origin", "dest"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+    ("citing", "cited"),
+    ("parent", "child"),
+    ("start", "end"),
+)
+# These are also plausible as ids, so a text file needs more evidence to take them for a header.
+WEAK_ROLES = (("u", "v"), ("i", "j"), ("row", "col"), ("row", "column"), ("user", "item"))
+NUMBERED = re.compile(r"(?:node|vertex|id|user|entity|protein|gene|person|name)(?:id)?([12ab])")
+FILLER = re.compile(r"^(?:node|vertex|id)+|(?:node|vertex|id|index|idx|name)+$")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | None:
+    """The columns that have one of the usual pairs of names."""
+    plain = [_plain(name) for name in header]
+    roles = [FILLER.sub("", name) for name in plain]
+    for pair in ROLES + WEAK_ROLES * weak:
+        # "source" wins over "source_name" and "source_id", and these two are a tie.
+        for names in (plain, roles):
+            if all(names.count(role) == 1 for role in pair):
+                return names.index(pair[0]), names.index(pair[1])
+    numbered = [(m[1], at) for at, name in enumerate(plain) if (m := NUMBERED.fullmatch(name))]
+    if weak and [mark for mark, _ in sorted(numbered)] in (["1", "2"], ["a", "b"]):
+        return min(numbered)[1], max(numbered)[1]
+    return None
+
+
+def is_name(choice: ColumnChoice) -> bool:
+    return isinstance(choice, str) and not choice.isdecimal()
+
+
+def find_name(name: str, header: Sequence[str]) -> int | None:
+    for spelling in (str, _plain):
+        matches = [at for at, own in enumerate(header) if spelling(own) == spelling(name)]
+        if len(matches) == 1:
+            return matches[0]
+    return None
+
+
+def choose_ends(
+    header: Sequence[str] | None,
+    width: int,
+    source: ColumnChoice,
+    target: ColumnChoice,
+    starts_with_integers: bool = False,
+) -> tuple[int, int]:
+    if width < 2:
+        raise ValueError(
+            "there is only one column, but an edge needs two ids: if there are two, name what "
+            "separates them with --delimiter"
+        )
+    known = f"the columns are {', '.join(map(repr, header[:12]))}" if header else "it has no header"
+    usual = named_ends(header) if header else None
+    if usual is None and (width == 2 or (starts_with_integers and not header)):
+        usual = (0, 1)
+
+    ends: list[int | None] = []
+    for option, choice in (("--source", source), ("--target", target)):
+        if choice is None:
+            ends.append(None)
+        elif is_name(choice):
+            ends.append(find_name(str(choice), header or ()))
+            if ends[-1] is None:
+                raise ValueError(f"{option} {choice!r} does not name one column: {known}")
+        elif 0 <= int(choice) < width:
+            ends.append(int(choice))
+        else:
+            raise ValueError(f"{option} must be a position from 0 to {width - 1}, got {choice}")
+
+    first, second = ends
+    if usual is not None:
+        if first is None:
+            first = usual[1] if second == usual[0] else usual[0]
+        if second is None:
+            second = usual[0] if first == usual[1] else usual[1]
+    if first is None or second is None:
+        raise ValueError(
+            f"it is unclear which of the {width} columns are the ends of an edge ({known}): "
+            "give --source and --target, each a name or a position from 0"
+        )
+    if first == second:
+        raise ValueError(f"--source and --target are both column {first}: choose two columns")
+    return first, second

@@ -1,0 +1,86 @@
+"""The ends of the edges in a table with typed columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bucketing_kernels.ordering import Array
+
+from .arrow import to_numpy, to_objects
+from .columns import ColumnChoice, choose_ends
+from .names import Numbering, RowError, interleave, missing_id
+
+BATCH_ROWS = 1 << 18
+
+
+def table_ends(
+    table: Any, source: ColumnChoice, target: ColumnChoice
+) -> tuple[Array, Array, Array | None]:
+    """`src`, `dst` and `names` from a pandas, Polars or Arrow table."""
+    if hasattr(table, "iloc"):  # Arrow would convert, or fail on, every other column too.
+        header = None if all(isinstance(name, int) for name in table) else list(map(str, table))
+        are_integers = all(dtype.kind in "iu" for dtype in table.dtypes.iloc[:2])
+        ends = choose_ends(header, table.shape[1], source, target, are_integers)
+        return column_ends(*(_from_pandas(table.iloc[:, end]) for end in ends))
+    table = pa.table(table)
+    ends = choose_ends(table.column_names, table.num_columns, source, target)
+    return column_ends(*(table.column(end) for end in ends))
+
+
+def _from_pandas(series: Any) -> Any:
+    try:
+        column = pa.array(series)
+    except (pa.ArrowException, OverflowError):  # Integers mixed with text.
+        column = pa.array(series.map(str, na_action="ignore"))
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def column_ends(src: Any, dst: Any) -> tuple[Array, Array, Array | None]:
+    """From two chunked Arrow arrays. If either holds text, all ids are text."""
+    src, dst = _ids_or_text(src), _ids_or_text(dst)
+    if pa.types.is_integer(src.type) and pa.types.is_integer(dst.type):
+        return to_numpy(src.combine_chunks()), to_numpy(dst.combine_chunks()), None
+    numbering = Numbering()
+    for batch in pa.table([src, dst], names=["src", "dst"]).to_batches(BATCH_ROWS):
+        numbering.add(interleave(*batch.columns))
+    src, dst, names = numbering.finish()
+    return src, dst, to_objects(names)
+
+
+def _ids_or_text(column: Any) -> Any:
+    if len(column) == 0:
+        return pa.chunked_array([], pa.int64())
+    if pa.types.is_dictionary(column.type):
+        values = column.type.value_type
+        values = pa.large_string() if pa.types.is_string_view(values) else values
+        chunks = [chunk.dictionary.cast(values).take(chunk.indices) for chunk in column.chunks]
+        column = pa.chunked_array(chunks)
+    if column.null_count:
+        raise missing_id(pc.index(column.is_null(), True).as_py())
+    kind = column.type
+    if pa.types.is_floating(kind) or kind == pa.uint64():
+        return pa.chunked_array([whole_numbers(column.to_numpy())])
+    if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return column
+    raise ValueError(
+        f"ids must be integers or text, got a column of {kind}: choose others with --source and "
+        "--target, or convert it"
+    )
+
+
+def whole_numbers(values: Array) -> Array:
+    """Floats or unsigned integers as int64, provided that each is certain to be the id meant."""
+    if values.dtype.kind == "f":
+        exact_below = min(2.0 ** (np.finfo(values.dtype).nmant + 1), 2.0**63)
+        is_bad = ~((np.abs(values) < exact_below) & (values == np.floor(values)))
+        fault = f"is not a whole number that {values.dtype} holds exactly: store ids as integers"
+    else:
+        is_bad, fault = values >= 2**63, "is beyond int64: renumber the ids, or store them as text"
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        if np.isnan(values[row]):
+            raise missing_id(row)
+        raise RowError(row, f"has the id {values[row]}, which {fault}")
+    return values.astype(np.int64)

@@ -1,0 +1,91 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bucketing
+from bucketing import backends
+from bucketing_kernels.cuda.device import import_cupy
+
+from .emulator import EmulatedDevice
+
+pytest.register_assert_rewrite("tests.cases")
+
+
+def has_gpu():
+    try:
+        import_cupy()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests marked `gpu` are left out without one, unless they were asked for."""
+    if "gpu" not in config.option.markexpr.split() and not has_gpu():
+        left_out = [item for item in items if item.get_closest_marker("gpu")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(20270102)
+
+
+@pytest.fixture
+def use_device(monkeypatch):
+    """Put a device behind the CUDA backend."""
+
+    def use(device):
+        monkeypatch.setattr(backends, "open_device", lambda keys, gpu: device)
+        return device
+
+    return use
+
+
+@pytest.fixture
+def threads():
+    yield bucketing.set_num_threads
+    bucketing.set_num_threads(None)
+
+
+@pytest.fixture
+def tiny_cpu_tiles(monkeypatch, threads):
+    """Send small inputs down the threaded paths, with several tiles, parts and shares."""
+    from bucketing_kernels import cpu
+    from bucketing_kernels.cpu import buckets, partitioned, passes, ranks, tiles
+
+    monkeypatch.setattr(cpu, "SERIAL_LIMIT", 1)
+    monkeypatch.setattr(ranks, "SINGLE_TABLE_LIMIT", 1)
+    monkeypatch.setattr(ranks, "PART_ITEMS", 4)
+    monkeypatch.setattr(tiles, "MIN_TILE", 16)
+    monkeypatch.setattr(tiles, "MIN_PARTS", 8)
+    for module in (buckets, partitioned, passes):
+        monkeypatch.setattr(module, "GRAIN", 16)
+    threads(3)
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        "numba",
+        "numba, tiny tiles",
+        "cuda, emulated",
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def backend(request, use_device):
+    if request.param == "numba, tiny tiles":
+        request.getfixturevalue("tiny_cpu_tiles")
+    if request.param == "cuda, emulated":
+        use_device(EmulatedDevice())
+    return request.param.partition(",")[0]
+
+
+@pytest.fixture
+def data():
+    if not os.environ.get("BUCKETING_DATA"):
+        pytest.skip("BUCKETING_DATA is not set")
+    return Path(os.environ["BUCKETING_DATA"])

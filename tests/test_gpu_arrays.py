@@ -1,0 +1,103 @@
+"""What only a real GPU can show: each library's arrays, streams and allocators."""
+
+import numpy as np
+import pytest
+import torch
+
+from bucketing import degree_bucketing, group_edge_by_node_degree
+from bucketing_kernels import numpy_backend
+from bucketing_kernels.cuda.device import import_cupy
+from bucketing_kernels.ordering import INT64, Edges
+
+from . import cases, reference
+from .test_arrays import OnlyDLPack
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    return import_cupy()
+
+
+class OnlyCudaInterface:
+    def __init__(self, values):
+        self.values, self.__cuda_array_interface__ = values, values.__cuda_array_interface__
+
+
+def on_device(kind, ids, cupy):
+    if kind == "jax":
+        import jax.numpy as jnp
+
+        return jnp.asarray(ids)
+    if kind == "numba":
+        return pytest.importorskip("numba.cuda").to_device(ids)
+    return {
+        "cupy": cupy.asarray,
+        "strided": lambda ids: cupy.asarray(np.repeat(ids, 2))[::2],
+        "torch": lambda ids: torch.tensor(ids, device="cuda"),
+        "dlpack": lambda ids: OnlyDLPack(cupy.asarray(ids)),
+        "interface": lambda ids: OnlyCudaInterface(cupy.asarray(ids)),
+    }[kind](ids)
+
+
+@pytest.mark.parametrize("backend", ["auto", "numpy"])
+@pytest.mark.parametrize(
+    "kind", ["cupy", "strided", "torch", "jax", "numba", "dlpack", "interface"]
+)
+@pytest.mark.parametrize("edges", [0, 500, 50_000])
+def test_results_stay_on_the_device(backend, kind, edges, cupy, random):
+    keys = cases.SHAPES["int32"](random, edges)
+    device_keys = on_device(kind, keys, cupy)
+    result = degree_bucketing(cupy.asarray(-keys), device_keys, [-1, 0], backend=backend)
+    assert reference.as_lists(result) == reference.degree_bucketing(-keys, keys, [-1, 0])
+    library = type(device_keys) if kind in ("torch", "jax") else cupy.ndarray
+    assert all(type(field) is library and field.__dlpack_device__()[0] == 2 for field in result)
+
+
+@pytest.mark.parametrize("edges", [5_000, 500_000])
+def test_torch_side_stream(edges, cupy, random):
+    keys = cases.power_law(random, edges)
+    source, stream = torch.tensor(keys, device="cuda"), torch.cuda.Stream()
+    late = torch.zeros_like(source)
+    degree_bucketing(None, late)  # Compiling would hide the delay below.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)  # On any other stream, the keys would still be zero.
+        late.copy_(source)
+        result = reference.as_lists(degree_bucketing(None, late))
+    assert result == reference.degree_bucketing(None, keys)
+
+
+def test_torch_callers_use_torchs_allocator(cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    keys = torch.arange(100_000, device="cuda")
+    assert torch.equal(degree_bucketing(None, keys).nids, keys)
+    assert pool.total_bytes() == before
+
+
+def test_mixed_devices(cupy):
+    with pytest.raises(ValueError, match="msg_ids is on cpu but vids is on cuda:0"):
+        degree_bucketing(np.arange(3), cupy.arange(3))
+
+
+def test_out_of_memory(cupy):
+    keys, pool = cupy.arange(10**7), cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + 10**7)
+    try:
+        with pytest.raises(MemoryError, match=r"needs at least [\d,]+ bytes"):
+            degree_bucketing(None, keys)
+    finally:
+        pool.set_limit(0)
+
+
+@pytest.mark.parametrize("shape", ["power law", "one hub", "degree one", "scattered"])
+def test_many_tiles_in_each_block(shape, cupy, random):
+    keys = cupy.asarray(cases.SHAPES[shape](random, 20_000_001))
+    others = keys[::-1].copy()
+    expected = numpy_backend.order_edges(Edges(keys, (others, None), None, INT64, True), cupy)
+    expected = (expected.degrees, *expected.columns, expected.edge_counts)
+    assert all(map(cupy.array_equal, group_edge_by_node_degree(keys, others), expected))
