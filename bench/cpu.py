@@ -65,7 +65,9 @@ def compare(label, job, arguments, library):
         dgl = dgl_peer.degree_bucketing(*columns, keys, keys[:0] if listed is None else listed)
         in_our_order = dgl_peer.sorted_buckets
     dgl_ms = median_ms(dgl, equal_to(expected, in_our_order))
-    del dgl
+    # DGL's call returns a handle, and getting the five arrays from it matters on small graphs.
+    fetching_ms = median_ms(lambda: list(map(dgl(), range(5)))) if len(keys) <= 100 else None
+    dgl = None
 
     low = int(keys.min())
     dense = is_dense(int(keys.max()) - low + 1, len(keys))
@@ -85,6 +87,7 @@ def compare(label, job, arguments, library):
         "edges": len(keys),
         "ours": ours_ms,
         "DGL": dgl_ms,
+        "DGL, arrays fetched": fetching_ms,
         **recipes_ms,
         "copy": median_ms(lambda: [array.copy() for array in arguments if array is not None]),
         "DGL / ours": dgl_ms / ours_ms,

@@ -30,6 +30,12 @@ def with_outlier(random, edges):
     return ids
 
 
+def sorted_but_for_one(random, edges):
+    ids = np.sort(power_law(random, edges))
+    ids[random.integers(edges + 1) :][:1] = -1
+    return ids
+
+
 def picked_from(values, dtype):
     return lambda random, edges: random.choice(np.array(values, dtype), edges)
 
@@ -39,6 +45,8 @@ SHAPES = {
     "int32": lambda random, edges: power_law(random, edges).astype(np.int32),
     "negative": lambda random, edges: power_law(random, edges) - edges // 12,
     "sorted": lambda random, edges: np.sort(power_law(random, edges)),
+    "sorted, scattered": lambda random, edges: np.sort(scattered(random, edges)),
+    "sorted but for one": sorted_but_for_one,
     "one node": lambda random, edges: np.full(edges, 5),
     "one hub": lambda random, edges: power_law(random, edges) * (random.random(edges) < 0.2),
     "degree one": lambda random, edges: random.permutation(edges),

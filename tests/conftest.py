@@ -55,15 +55,16 @@ def threads():
 def tiny_cpu_tiles(monkeypatch, threads):
     """Send small inputs down the threaded paths, with several tiles, parts and shares."""
     from bucketing_kernels import cpu
-    from bucketing_kernels.cpu import buckets, partitioned, passes, ranks, tiles
+    from bucketing_kernels.cpu import buckets, passes, presorted, ranks, tiles
 
     monkeypatch.setattr(cpu, "SERIAL_LIMIT", 1)
     monkeypatch.setattr(ranks, "SINGLE_TABLE_LIMIT", 1)
     monkeypatch.setattr(ranks, "PART_ITEMS", 4)
     monkeypatch.setattr(tiles, "MIN_TILE", 16)
     monkeypatch.setattr(tiles, "MIN_PARTS", 8)
-    for module in (buckets, partitioned, passes):
+    for module in (buckets, passes, presorted):
         monkeypatch.setattr(module, "GRAIN", 16)
+    monkeypatch.setattr(presorted, "BATCH", 8)
     threads(3)
 
 

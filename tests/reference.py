@@ -47,3 +47,10 @@ def group_edge_by_node_degree(uids, vids, eids=None):
     degrees, _, _, order, sections = degree_bucketing(None, uids)
     columns = (uids, vids, as_list(eids, range(len(uids))))
     return [degrees, *([column[position] for position in order] for column in columns), sections]
+
+
+def edges_of(graph):
+    """Pairs of ids or, if the graph has text ids, of names."""
+    is_named = graph.names is not None and graph.names.dtype == object
+    ends = (graph.names[ids] if is_named else ids for ids in (graph.src, graph.dst))
+    return list(zip(*(ids.tolist() for ids in ends), strict=True))

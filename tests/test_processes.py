@@ -32,7 +32,7 @@ class Graphs(torch.utils.data.Dataset):
         return 4
 
     def __getitem__(self, seed):
-        keys = torch.randint(9999, (300_000,), generator=torch.Generator().manual_seed(seed))
+        keys = torch.randint(9999, (600_000,), generator=torch.Generator().manual_seed(seed))
         return bucketing.degree_bucketing(None, keys, backend="numba").mids
 
 if __name__ == "__main__":

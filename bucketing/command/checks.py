@@ -11,7 +11,7 @@ from ..backends import Backend
 from ..engine import degree_bucketing, group_edge_by_node_degree
 from .samples import power_law
 
-SIZES = (1_000, 300_000)  # Each backend treats small and large graphs differently.
+SIZES = (1_000, 600_000)  # Each backend treats small and large graphs differently.
 SCATTER = 0x2545F4914F6CDD1D
 EXAMPLE = ([10, 11, 12, 13, 14], [3, 1, 3, 7, 3], [0, 1, 3, 0, 9])
 EXAMPLE_RESULT = [[1, 3, 0], [1, 7, 3, 0, 9], [2, 1, 2], [11, 13, 10, 12, 14], [2, 3]]

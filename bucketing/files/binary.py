@@ -47,7 +47,7 @@ def deserialize_graph(
         )
     edges = data[HEADER.size : nodes_start].view(edge_record)
     nodes = data[nodes_start:].view(node_record)
-    per_node = {
+    per_node: dict[str, Any] = {
         "node_types": nodes["first"],
         "names": nodes["second"],
         "node_features": nodes["features"],

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..graph import Graph
 from ..graph.columns import choose_ends
-from ..graph.tables import table_ends, whole_numbers
+from ..graph.names import whole_numbers
+from ..graph.tables import table_ends
 from .options import Reading, ReadOptions
 from .source import Source
 

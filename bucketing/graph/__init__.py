@@ -139,7 +139,9 @@ class Graph:
         is_numbered = all(isinstance(label, int | np.integer) for label in labels)
         ids = {label: int(label) if is_numbered else index for index, label in enumerate(labels)}
         ends = np.array([(ids[u], ids[v]) for u, v in graph.edges()], np.int64).reshape(-1, 2)
-        result = cls(*ends.T, list(ids.values()), names=None if is_numbered else labels)
+        result = cls(
+            ends[:, 0], ends[:, 1], list(ids.values()), names=None if is_numbered else labels
+        )
         return result if graph.is_directed() else result.undirected()
 
     @classmethod

@@ -10,7 +10,7 @@ from bucketing_kernels.ordering import Array
 
 
 def to_numpy(array: Any) -> Array:
-    """Integers or booleans without nulls."""
+    """Numbers or booleans without nulls."""
     if array.type == pa.bool_():
         return to_numpy(array.cast(pa.int8())).view(bool)
     dtype = np.dtype(str(array.type))
@@ -26,3 +26,11 @@ def from_numpy(array: Array) -> Any:
 
 def to_objects(strings: Any) -> Array:
     return np.fromiter(strings.to_pylist(), object, len(strings))
+
+
+def offsets_and_text(strings: Any) -> tuple[Array, Array]:
+    """The buffers of a string array that is not empty."""
+    dtype = np.dtype(np.int64 if strings.type == pa.large_string() else np.int32)
+    _, offsets, text = strings.buffers()
+    offsets = np.frombuffer(offsets, dtype, len(strings) + 1, strings.offset * dtype.itemsize)
+    return offsets, np.frombuffer(text, np.uint8, offsets[-1])

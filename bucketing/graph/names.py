@@ -1,4 +1,4 @@
-"""Number text ids by first appearance."""
+"""Ids that are not integers yet: text, numbered by first appearance, and whole floats."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bucketing_kernels.ordering import Array
+from bucketing_kernels.threads import run_tasks
 
-from .arrow import from_numpy, to_numpy
+from ..backends import host_backend
+from .arrow import from_numpy, offsets_and_text, to_numpy
 
-MIN_BATCH = 1 << 21
-BATCH_PER_NAME = 4  # Every batch hashes the known names again, so it should outweigh them.
+NUMBA_FROM_IDS = 1 << 22
+"""Below this, Arrow is done before Numba has loaded."""
 
 
 class RowError(ValueError):
@@ -32,33 +34,38 @@ class Numbering:
     """Takes interleaved ids piece by piece, so that their text is never all in memory."""
 
     def __init__(self) -> None:
-        self._names = pa.nulls(0, pa.large_string())
+        self._names = [pa.nulls(0, pa.large_string())]
         self._codes: list[Array] = [np.empty(0, np.int32)]
         self._waiting: list[Any] = []
-        self._waiting_ids = 0
+        self._count = 0
+        self._table: Any = None
 
     def add(self, ids: Any) -> None:
-        self._waiting.append(ids)
-        self._waiting_ids += len(ids)
-        if self._waiting_ids >= max(MIN_BATCH, BATCH_PER_NAME * len(self._names)):
-            self._encode()
+        if len(ids):
+            self._waiting.append(ids)
+            self._count += len(ids)
+        if self._table is None and self._count >= NUMBA_FROM_IDS and host_backend() == "numba":
+            from bucketing_kernels.cpu.strings import StringTable
 
-    def _encode(self) -> None:
-        if self._waiting_ids:
-            chunks = pc.dictionary_encode(pa.chunked_array([self._names, *self._waiting])).chunks
-            known = len(self._names)
-            self._codes += [to_numpy(chunk.indices) for chunk in chunks[1 if known else 0 :]]
-            self._names = chunks[-1].dictionary
-        self._waiting, self._waiting_ids = [], 0
+            self._table = StringTable()
+        while self._table is not None and self._waiting:
+            ids = self._waiting.pop(0)
+            codes, new = self._table.add(*offsets_and_text(ids))
+            self._codes.append(codes)
+            self._names.append(ids.take(from_numpy(new)))
 
     def finish(self) -> tuple[Array, Array, Any]:
         """`src`, `dst`, and an Arrow array of the names, without the blanks around them."""
-        self._encode()
-        src, dst = (
-            np.concatenate([codes[end::2] for codes in self._codes], dtype=np.int64)
-            for end in (0, 1)
+        if self._waiting:
+            chunks = pc.dictionary_encode(pa.chunked_array(self._waiting)).chunks
+            self._codes += [to_numpy(chunk.indices) for chunk in chunks]
+            self._names.append(chunks[-1].dictionary)
+        self._table, self._waiting = None, []
+        src, dst = run_tasks(
+            lambda end: np.concatenate([codes[end::2] for codes in self._codes], dtype=np.int64),
+            (0, 1),
         )
-        names, self._codes = self._names, []
+        names, self._codes = pa.concat_arrays(self._names), []
         try:
             names.validate(full=True)
         except pa.ArrowInvalid:
@@ -86,3 +93,19 @@ def missing_id(row: int) -> RowError:
 def first_row(src: Array, dst: Array, is_marked: Array) -> int:
     """The first edge with an end whose name is marked."""
     return int((is_marked[src] | is_marked[dst]).argmax())
+
+
+def whole_numbers(values: Array) -> Array:
+    """Floats or unsigned integers as int64, provided that each is certain to be the id meant."""
+    if values.dtype.kind == "f":
+        exact_below = min(2.0 ** (np.finfo(values.dtype).nmant + 1), 2.0**63)
+        is_bad = ~((np.abs(values) < exact_below) & (values == np.floor(values)))
+        fault = f"is not a whole number that {values.dtype} holds exactly: store ids as integers"
+    else:
+        is_bad, fault = values >= 2**63, "is beyond int64: renumber the ids, or store them as text"
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        if np.isnan(values[row]):
+            raise missing_id(row)
+        raise RowError(row, f"has the id {values[row]}, which {fault}")
+    return values.astype(np.int64)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,7 +9,7 @@ from bucketing_kernels.ordering import Array
 
 from .arrow import to_numpy, to_objects
 from .columns import ColumnChoice, choose_ends
-from .names import Numbering, RowError, interleave, missing_id
+from .names import Numbering, interleave, missing_id, whole_numbers
 
 BATCH_ROWS = 1 << 18
 
@@ -68,19 +67,3 @@ def _ids_or_text(column: Any) -> Any:
         f"ids must be integers or text, got a column of {kind}: choose others with --source and "
         "--target, or convert it"
     )
-
-
-def whole_numbers(values: Array) -> Array:
-    """Floats or unsigned integers as int64, provided that each is certain to be the id meant."""
-    if values.dtype.kind == "f":
-        exact_below = min(2.0 ** (np.finfo(values.dtype).nmant + 1), 2.0**63)
-        is_bad = ~((np.abs(values) < exact_below) & (values == np.floor(values)))
-        fault = f"is not a whole number that {values.dtype} holds exactly: store ids as integers"
-    else:
-        is_bad, fault = values >= 2**63, "is beyond int64: renumber the ids, or store them as text"
-    if is_bad.any():
-        row = int(is_bad.argmax())
-        if np.isnan(values[row]):
-            raise missing_id(row)
-        raise RowError(row, f"has the id {values[row]}, which {fault}")
-    return values.astype(np.int64)

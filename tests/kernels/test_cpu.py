@@ -3,12 +3,12 @@ import pytest
 
 from bucketing import degree_bucketing, group_edge_by_node_degree
 from bucketing_kernels import cpu, numpy_backend
-from bucketing_kernels.cpu import buckets, jit, packing, ranks, tiles
+from bucketing_kernels.cpu import buckets, jit, packing, ranks, strings
 
 from .. import cases
 from ..processes import ROOT, run_python
 
-THRESHOLDS = [ranks.SINGLE_TABLE_LIMIT, cpu.SERIAL_LIMIT, 2 * jit.GRAIN, 80 * tiles.MIN_TILE]
+THRESHOLDS = [ranks.SINGLE_TABLE_LIMIT, cpu.SERIAL_LIMIT, 2 * jit.GRAIN, 2**20]
 
 
 def assert_same_as_numpy(function, *arguments):
@@ -18,7 +18,7 @@ def assert_same_as_numpy(function, *arguments):
         np.testing.assert_array_equal(own, expected, strict=True)
 
 
-@pytest.mark.parametrize("shape", ["power law", "scattered"])
+@pytest.mark.parametrize("shape", ["power law", "sorted", "scattered"])
 @pytest.mark.parametrize("threshold", THRESHOLDS)
 def test_both_sides_of_each_size_threshold(threshold, shape, random):
     for edges in (threshold - 1, threshold, threshold + 1):
@@ -36,7 +36,7 @@ def test_both_sides_of_the_density_threshold(backend, random):
 
 @pytest.mark.parametrize("shape", cases.SHAPES)
 def test_every_thread_count_gives_the_same_bits(shape, random, threads):
-    keys = cases.SHAPES[shape](random, 300_000)
+    keys = cases.SHAPES[shape](random, cpu.SERIAL_LIMIT + 50_001)
     for count in (1, 2, 16):
         threads(count)
         payload, listed = cases.payload(random, keys), cases.listed_nodes(random, keys)
@@ -58,7 +58,7 @@ def test_the_counters_for_more_than_two_billion_edges(tiny_cpu_tiles, monkeypatc
     wide = buckets.state_dtype(2**31)
     monkeypatch.setattr(buckets, "state_dtype", lambda edges: wide)
     monkeypatch.setattr(ranks, "index_dtype", lambda count: np.int64)
-    for shape in ("one hub", "scattered"):
+    for shape in ("one hub", "sorted", "scattered"):
         cases.check_both_functions("numba", cases.SHAPES[shape](random, 900), random)
 
 
@@ -71,7 +71,33 @@ def test_numpy_backend_when_rank_and_position_outgrow_a_word(monkeypatch, random
 def test_no_kernel_indexes_out_of_bounds():
     cache = ROOT / "build" / "numba-boundscheck"  # Numba's cache does not tell the two modes apart.
     finished = run_python(
-        *("-m", "pytest", "-q", ROOT / "tests" / "test_engine.py", "-k", "numba and not dgl"),
+        *(
+            "-m",
+            "pytest",
+            "-q",
+            ROOT / "tests" / "test_engine.py",
+            __file__,
+            "-k",
+            "numba and not dgl or strings",
+        ),
         environment={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)},
     )
     assert finished.returncode == 0, finished.stdout
+
+
+@pytest.mark.parametrize("collide", [False, True])
+def test_strings_are_numbered_by_first_appearance(collide, random, monkeypatch):
+    if collide:
+        hashed = strings._hash
+        monkeypatch.setattr(strings, "_hash", lambda *arguments: hashed(*arguments) & np.uint64(3))
+    pool = [bytes(random.choice([0, 1, 255], length).tolist()) for length in [*range(26)] * 9]
+    table, expected = strings.StringTable(), {}
+    for count in (1, 7, 300, 0, 900):
+        batch, known = (
+            [pool[index] for index in random.integers(len(pool), size=count)],
+            len(expected),
+        )
+        offsets = np.cumsum([0, *map(len, batch)])
+        codes, new = table.add(offsets, np.frombuffer(b"".join(batch), np.uint8))
+        assert codes.tolist() == [expected.setdefault(name, len(expected)) for name in batch]
+        assert [batch[index] for index in new] == list(expected)[known:]

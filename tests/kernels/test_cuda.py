@@ -13,6 +13,7 @@ from bucketing_kernels.ordering import INT64, Edges
 
 from .. import cases
 from ..emulator import SMALL_TILES, EmulatedDevice, kernel_names
+from .sanitized import exercise_every_kernel
 
 
 @pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -74,6 +75,12 @@ def test_launches_and_synchronizations(edges, launches, waits, use_device, rando
     degree_bucketing(None, cases.power_law(random, edges), [1, 2], backend="cuda")
     assert device.log.count("read") == waits
     assert len(device.log) - waits <= launches
+
+
+def test_the_sanitizer_run_reaches_every_kernel(use_device):
+    device = use_device(EmulatedDevice(Tuning(blocks_per_multiprocessor=1)))
+    exercise_every_kernel()
+    assert set(device.log) == {"read", *kernel_names(cuda_source())}
 
 
 def test_too_many_edges_are_refused():

@@ -67,14 +67,6 @@ def check_text_header(
                 raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
 
 
-def doubtful_comments(block: bytes, layout: Layout) -> bool:
-    """Whether a block has a comment that could be an edge from a name such as #python."""
-    if not any(mark in block for mark in layout.syntax.comments.encode()):
-        return False
-    lines = re.findall(rb"(?<![^\r\n])[ \t]*[#%][^\r\n]*", block)
-    return any(_could_be_edge(line.decode(errors="replace"), layout) for line in lines)
-
-
 def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
     for number, text in lines:
         if layout.syntax.is_comment(text) and _could_be_edge(text, layout):

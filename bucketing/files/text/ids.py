@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from bucketing_kernels.ordering import Array
 
-from ...graph.arrow import from_numpy, to_numpy
+from ...graph.arrow import from_numpy, offsets_and_text, to_numpy
 from ...graph.names import RowError, first_row
 
 TYPO_SHARE = 0.01
 INTEGER = r"[-+]?(0|[1-9][0-9]*)"
 # 7.0, as pandas writes a column with gaps, but not 7.000, which may be seven thousand.
-WHOLE = rf"^{INTEGER}(\.(00?|0000+))?$"
+WHOLE_WITH_POINT = rf"{INTEGER}\.(00?|0000+)"
+WHOLE = rf"^({INTEGER}|{WHOLE_WITH_POINT})$"
 SAVETXT = r"^-?[0-9]\.[0-9]{18}e\+[0-9]{2}$"  # NumPy's default, which rounds nothing.
 FRACTION = r"^[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+\.|[0-9][eE][-+][0-9]+)$"
 MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
@@ -34,10 +35,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
 
     ids = 2 * len(src)
     # Each name occurs at least once, and that settles most files of text without counting.
-    first_bytes = pc.binary_slice(names.cast(pa.large_binary()), 0, 1)
-    letters = np.count_nonzero(
-        np.frombuffer(first_bytes.buffers()[2], np.uint8)[: len(names)] > ord("9")
-    )
+    offsets, text = offsets_and_text(names)
+    letters = np.count_nonzero(text[offsets[:-1]] > ord("9"))
     if letters >= max(TYPO_SHARE * ids, 100):
         return None
 
@@ -53,11 +52,7 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
         raise fault(is_missing, "marks a missing id: fill it in or remove the edge")
 
     values = np.zeros(len(names), np.int64)
-    floats = to_numpy(
-        names.take(from_numpy(np.flatnonzero(is_savetxt))).cast(pa.float64()).view(pa.int64())
-    )
-    floats = floats.view(np.float64)
-    is_fraction = is_fraction.copy()
+    floats = to_numpy(names.take(from_numpy(np.flatnonzero(is_savetxt))).cast(pa.float64()))
     is_fraction[is_savetxt] = (floats != np.floor(floats)) | (np.abs(floats) >= 2**53)
     if is_fraction.any():
         raise fault(is_fraction, "is fractional or rounded: write ids as whole numbers")

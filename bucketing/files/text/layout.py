@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ...graph.columns import choose_ends, find_name, is_name, named_ends
 from ..declarations import Declarations
 from ..options import ReadOptions
+from .ids import SAVETXT, WHOLE_WITH_POINT
 from .syntax import (
     COMMENT_MARKS,
     INTEGER,
@@ -23,6 +24,7 @@ MAX_TITLE_ROWS = 20
 MAX_LEADING_LINES = 100_000
 MAX_COLUMNS = 10_000
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+WHOLE_FLOAT = re.compile(rf"{WHOLE_WITH_POINT}|{SAVETXT}")
 OTHER_FORMATS = re.compile(
     r"<[?!]|<(html|graphml|gexf)|[{\[]\s*(\"|\{|\[|$)|\*(vertices|network)"
     r"|(strict |di)?graph\b.*[{\[]$|version https://git-lfs",
@@ -46,6 +48,8 @@ class Layout:
     declared: Declarations
     separator: str
     """What separates the fields of the first edge, and so probably of all."""
+    has_float_ids: bool
+    """Whether the first ids are all whole numbers written as floats."""
 
 
 def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
@@ -85,13 +89,28 @@ def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
         if len(names) == width and _is_header(names, options, weak=False):
             header = names
             comments = [*comments[:-1], (comments[-1][0], "# ")]
-    are_integers = 2 * sum(map(starts_with_integers, edges)) > len(edges)
+    are_integers = 2 * sum(map(starts_with_integers, edges)) >= len(edges)
     ends = choose_ends(header, width, options.source, options.target, are_integers)
     declared = Declarations.from_comments([text for _, text in comments]).for_columns(ends)
     uses_tabs = syntax.delimiter == " " and "\t" in lines[min(first, len(lines) - 1)][1]
     separator = "\t" if uses_tabs else syntax.delimiter
+    has_float_ids = bool(edges) and all(
+        len(fields) == width and WHOLE_FLOAT.fullmatch(fields[end])
+        for fields in edges
+        for end in ends
+    )
     return Layout(
-        syntax, skipped, width, ends, header, is_guessed, titles, comments, declared, separator
+        syntax,
+        skipped,
+        width,
+        ends,
+        header,
+        is_guessed,
+        titles,
+        comments,
+        declared,
+        separator,
+        has_float_ids,
     )
 
 

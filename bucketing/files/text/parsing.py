@@ -14,12 +14,13 @@ import pyarrow.csv
 
 from bucketing_kernels.ordering import Array
 
-from ...graph.arrow import from_numpy, to_numpy
-from ...graph.names import interleave
+from ...graph.arrow import offsets_and_text, to_numpy
+from ...graph.names import RowError, interleave, whole_numbers
 from .layout import Layout
 from .syntax import BLANKS, Syntax
+from .tidying import CR, LF, SPACE, is_among, tidy
 
-LF, CR, TAB, SPACE, QUOTE, ZERO, DOT = b'\n\r\t "0.'
+ZERO, DOT = b"0."
 
 
 class Parsed(NamedTuple):
@@ -27,6 +28,8 @@ class Parsed(NamedTuple):
     texts: Any
     """Interleaved, if the ids are not all integers as Python would print them."""
     rows: int
+    has_tight_comment: bool = False
+    """Whether a comment has no blank after its mark, and so might be a name such as #python."""
 
 
 class MalformedBlockError(ValueError):
@@ -34,34 +37,41 @@ class MalformedBlockError(ValueError):
 
 
 def parse_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
-    syntax = layout.syntax
-    data = np.frombuffer(block, np.uint8)
+    syntax, data = layout.syntax, np.frombuffer(block, np.uint8)
     has_quotes = syntax.has_quotes and b'"' in block
-    has_marks = any(mark in block for mark in syntax.comments.encode())
-    has_marks = has_marks or (syntax.has_remarks and b"{" in block)
-    # With more columns, a stray blank could shift them and still leave the right number.
-    is_trusted = syntax.delimiter != BLANKS or (layout.width == 2 and not as_text)
-    kinds = (
-        [pa.string()] if as_text or _has_padded_number(data, layout) else [pa.int64(), pa.string()]
-    )
+    marks = bytes(filter(block.__contains__, syntax.comments.encode() + b"#{" * syntax.has_remarks))
+    if as_text:
+        kinds = [pa.string()]
+    elif layout.has_float_ids:
+        kinds = [pa.float64()] * (b"E" not in block) + [pa.string()]  # Spreadsheets round to 1E+11.
+    else:
+        kinds = [pa.int64()] * (not _has_padded_number(data, layout)) + [pa.string()]
 
-    if (
-        is_trusted
-        and not has_marks
-        and not has_quotes
-        and (syntax.delimiter != BLANKS or len(kinds) > 1)
-    ):
+    if not marks and not has_quotes and not _has_stray_blanks(block, data, layout):
         parsed = _convert(data, layout, layout.separator, kinds[0])
         if parsed is not None and (parsed.integers or not _has_empty_id(parsed.texts)):
             return parsed
 
-    data = _tidy(data, syntax, has_marks, has_quotes)
+    has_tight_comment = False
+    if marks and len(at := np.flatnonzero(is_among(data, marks.replace(b"{", b"")))):
+        has_tight_comment = bool(((data[at - 1] <= SPACE) & (data[at + 1] >= ZERO)).any())
+    data = tidy(data, syntax, marks, has_quotes)
     for kind in kinds:
         if parsed := _convert(data, layout, syntax.delimiter, kind):
             if has_quotes and not _quotes_close(data, syntax, parsed.rows):
                 break
-            return parsed
+            return parsed._replace(has_tight_comment=has_tight_comment)
     raise MalformedBlockError
+
+
+def _has_stray_blanks(block: bytes, data: Array, layout: Layout) -> bool:
+    """Among blanks that separate, a stray one could shift the columns and leave their number."""
+    if layout.syntax.delimiter != BLANKS or not block:
+        return False
+    if (b" " if layout.separator == "\t" else b"\t") in block or data[0] <= SPACE:
+        return True
+    is_blank = data <= SPACE
+    return bool((is_blank[1:] & is_blank[:-1] & ((data[:-1] != CR) | (data[1:] != LF))).any())
 
 
 def _has_empty_id(texts: Any) -> bool:
@@ -110,6 +120,13 @@ def _convert(data: Array, layout: Layout, delimiter: str, kind: Any) -> Parsed |
     )
     if kind == pa.int64():
         return Parsed((to_numpy(src), to_numpy(dst)), None, len(table))
+    if kind == pa.float64():
+        try:
+            return Parsed(
+                (whole_numbers(to_numpy(src)), whole_numbers(to_numpy(dst))), None, len(table)
+            )
+        except RowError:
+            return None
     if layout.width > 2 and not layout.declared.text_ids and (integers := _as_integers(src, dst)):
         return Parsed(integers, None, len(table))
     return Parsed(None, interleave(src, dst), len(table))
@@ -124,93 +141,11 @@ def _as_integers(src: Any, dst: Any) -> tuple[Array, Array] | None:
             integers.append(to_numpy(column.cast(pa.int64())))
         except pa.ArrowInvalid:
             return None
-        offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1)
         if len(column):
-            first = np.frombuffer(column.buffers()[2], np.uint8)[offsets[:-1]]
-            if ((first <= ZERO) & (np.diff(offsets) > 1)).any():
+            offsets, text = offsets_and_text(column)
+            if ((text[offsets[:-1]] <= ZERO) & (np.diff(offsets) > 1)).any():
                 return None
     return integers[0], integers[1]
-
-
-def _tidy(data: Array, syntax: Syntax, has_marks: bool, has_quotes: bool) -> Array:
-    """Drop comments, empty rows, and the blanks that Arrow would misread."""
-    data = np.concatenate([np.full(1, LF, np.uint8), data])
-    _substitute(data, CR, LF)
-    delimiter = ord(syntax.delimiter)
-    if delimiter == SPACE:
-        _substitute(data, TAB, SPACE)
-        data = _drop(data, np.append((data[:-1] == SPACE) & (data[1:] <= SPACE), False))
-        data = _drop(data, np.append(False, (data[1:] == SPACE) & (data[:-1] == LF)))
-    else:
-        data = _drop_empty_rows(data, delimiter)
-        if has_quotes:
-            data = _drop_blanks_before_quotes(data, delimiter)
-    return _drop_comments(data, syntax) if has_marks else data
-
-
-def _substitute(data: Array, old: int, new: int) -> None:
-    data ^= (data == old).view(np.uint8) * np.uint8(old ^ new)
-
-
-def _drop(data: Array, is_dropped: Array) -> Array:
-    if not is_dropped.any():
-        return data
-    bits = pa.py_buffer(np.packbits(~is_dropped, bitorder="little"))
-    kept = pa.Array.from_buffers(pa.bool_(), len(data), [None, bits])
-    return to_numpy(from_numpy(data).filter(kept))
-
-
-def _drop_spans(data: Array, starts: Array, stops: Array) -> Array:
-    """The spans ascend and do not overlap."""
-    if not len(starts):
-        return data
-    lengths = np.diff(np.column_stack([starts, stops]).ravel(), prepend=0, append=len(data))
-    return _drop(data, np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))
-
-
-def _runs(is_member: Array) -> tuple[Array, Array]:
-    """Where each run of True starts and stops. The first and the last entry are False."""
-    changes = np.flatnonzero(is_member[1:] != is_member[:-1]) + 1
-    return changes[0::2], changes[1::2]
-
-
-def _drop_empty_rows(data: Array, delimiter: int) -> Array:
-    is_filler = (data == SPACE) | (data == TAB) | (data == delimiter)
-    if not (is_filler[1:] & (data[:-1] == LF)).any():
-        return data
-    starts, stops = _runs(is_filler)
-    is_row = (data[starts - 1] == LF) & (data[stops] == LF)
-    return _drop_spans(data, starts[is_row], stops[is_row])
-
-
-def _drop_blanks_before_quotes(data: Array, delimiter: int) -> Array:
-    if not ((data[:-1] == SPACE) & (data[1:] == QUOTE)).any():
-        return data
-    starts, stops = _runs(data == SPACE)
-    opens = (data[stops] == QUOTE) & np.isin(data[starts - 1], (delimiter, LF))
-    # After an odd number of quotes, this one is inside a field.
-    opens &= np.searchsorted(np.flatnonzero(data == QUOTE), stops) % 2 == 0
-    return _drop_spans(data, starts[opens], stops[opens])
-
-
-def _drop_comments(data: Array, syntax: Syntax) -> Array:
-    is_mark = np.zeros(len(data), bool)
-    for mark in syntax.comments.encode() + b"{" * syntax.has_remarks:
-        is_mark |= data == mark
-    marks = np.flatnonzero(is_mark)
-    before = marks - 1
-    indented = np.flatnonzero(np.isin(data[before], (SPACE, TAB)))
-    if len(indented):
-        starts, stops = _runs((data == SPACE) | (data == TAB))
-        before[indented] = starts[np.searchsorted(stops, marks[indented])] - 1
-    is_comment = (data[before] == LF) & np.isin(data[marks], list(syntax.comments.encode()))
-    if syntax.has_remarks:
-        is_comment |= (before < marks - 1) & np.isin(data[marks], list(b"#{"))
-    line_ends = np.flatnonzero(data == LF)
-    starts = before[is_comment] + 1
-    stops = line_ends[np.searchsorted(line_ends, starts)]
-    is_first_in_line = np.diff(stops, prepend=-1) > 0
-    return _drop_spans(data, starts[is_first_in_line], stops[is_first_in_line])
 
 
 def _quotes_close(data: Array, syntax: Syntax, rows: int) -> bool:

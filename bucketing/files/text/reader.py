@@ -47,7 +47,7 @@ class _Reader:
         self.wants_text = options.text_ids or layout.declared.text_ids
         self.has_text = self.wants_text
         self.block_rows: list[int] = []
-        self.doubtful_block: int | None = None
+        self.doubtful_blocks: set[int] = set()
 
     def read(self) -> Reading:
         layout, options = self.layout, self.options
@@ -73,6 +73,13 @@ class _Reader:
         integers: deque[tuple[Array, Array]] = deque()
         numbering = Numbering()
         for parsed in self.parse():
+            if parsed.texts is not None and self.layout.has_float_ids and not self.wants_text:
+                # Floats cannot be printed back as the file had them, so start again with text.
+                self.layout = dataclasses.replace(self.layout, has_float_ids=False)
+                self.block_rows = []
+                return self.read_ids()
+            if parsed.has_tight_comment:
+                self.doubtful_blocks.add(len(self.block_rows))
             self.block_rows.append(parsed.rows)
             if parsed.integers:
                 integers.append(parsed.integers)
@@ -97,8 +104,7 @@ class _Reader:
         doubts.check_text_header(self.layout, src, dst, names, self.options)
         if self.options.comments is None:
             doubts.check_comments(self.layout.leading_comments, self.layout)
-            if self.doubtful_block is not None:
-                doubts.check_comments(self.lines_of(self.doubtful_block), self.layout)
+            doubts.check_comments(self.lines_of(self.doubtful_blocks), self.layout)
 
     def blocks(self, options: ReadOptions) -> Iterator[bytes]:
         """From the first edge on."""
@@ -115,10 +121,8 @@ class _Reader:
         running: deque[Future[Parsed]] = deque()
         try:
             with ThreadPoolExecutor(threads) as pool:
-                for index, block in enumerate(self.blocks(self.options)):
+                for block in self.blocks(self.options):
                     running.append(pool.submit(parse_block, block, self.layout, self.has_text))
-                    if self.doubtful_block is None and doubts.doubtful_comments(block, self.layout):
-                        self.doubtful_block = index
                     if len(running) > BLOCKS_PER_THREAD * threads:
                         yield running.popleft().result()
                 while running:
@@ -126,18 +130,19 @@ class _Reader:
         except MalformedBlockError:
             raise self.malformed(len(self.block_rows)) from None
 
-    def lines_of(self, index: int) -> Iterator[tuple[int, str]]:
-        """One block's lines with their numbers, by reading the file again."""
+    def lines_of(self, wanted: set[int]) -> Iterator[tuple[int, str]]:
+        """Some blocks' lines with their numbers, by reading the file again."""
         blocks = self.blocks(dataclasses.replace(self.options, progress=None))
-        first = (
-            self.layout.skipped_lines + sum(map(count_lines, itertools.islice(blocks, index))) + 1
-        )
-        return enumerate(
-            (line.decode(errors="replace") for line in next(blocks).splitlines()), first
-        )
+        first = self.layout.skipped_lines + 1
+        for index, block in enumerate(itertools.islice(blocks, max(wanted, default=-1) + 1)):
+            if index in wanted:
+                yield from enumerate(
+                    (line.decode(errors="replace") for line in block.splitlines()), first
+                )
+            first += count_lines(block)
 
     def rows_of(self, index: int) -> Iterator[tuple[int, str]]:
-        return (line for line in self.lines_of(index) if self.layout.syntax.is_row(line[1]))
+        return (line for line in self.lines_of({index}) if self.layout.syntax.is_row(line[1]))
 
     def line_of(self, row: int) -> int:
         index = int(np.searchsorted(np.cumsum(self.block_rows), row, side="right"))

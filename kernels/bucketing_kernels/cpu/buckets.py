@@ -5,12 +5,12 @@ and state 1 is a node of the zero bucket. Nodes are counted per bucket in contig
 ids; each chunk then has its own cursor into every bucket, and needs no other chunk.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ordering import Array, Ordering
-from ..threads import run_ranges
+from ..threads import run_ranges, run_tasks
 from .jit import GRAIN, i64, kernel, u64
 
 LISTED = 1
@@ -68,9 +68,12 @@ def occurs_length(largest: int) -> int:
 @kernel
 def tally_nodes(states: Array, bucket_of: Array, tally: Array) -> None:
     """Count one chunk's nodes per bucket."""
+    turns = np.zeros((4, len(tally)), np.int64)  # Or a common degree would chain the updates.
     for node in range(u64(len(states))):
         state = states[node]
-        tally[bucket_of[u64(state >> 1)]] += state != 0
+        turns[node & u64(3), bucket_of[u64(state >> 1)]] += state != 0
+    for bucket in range(len(tally)):
+        tally[bucket] = turns[0, bucket] + turns[1, bucket] + turns[2, bucket] + turns[3, bucket]
 
 
 @kernel
@@ -116,6 +119,36 @@ def place_nodes(
             cursors[bucket] = place + 1
             nodes[u64(place)] = low + i64(node)
             starts[node] = bases[bucket] + place * degree
+
+
+class Plan(NamedTuple):
+    """The per-node results, of which `nodes` is still to be filled, and what placing needs."""
+
+    degrees: Array
+    nodes: Array
+    node_counts: Array
+    edge_counts: Array
+    bases: Array
+    bucket_of: Array
+    cursors: Array
+    """One row for each chunk."""
+
+
+def plan_buckets(chunks: list[Array], occurs: Array, largest: int, dtype: Any) -> Plan:
+    """From each chunk's states, on threads."""
+    degrees, bucket_of = list_degrees(occurs, largest)
+    tallies = np.empty((len(chunks), len(degrees)), np.int64)
+    run_tasks(lambda at: tally_nodes(chunks[at], bucket_of, tallies[at]), range(len(chunks)))
+    return Plan(*lay_out(degrees, tallies, dtype), bucket_of, tallies)
+
+
+def listed_states(listed: Array, low: int, span: int, edges: int) -> Array:
+    """The states before any edge is counted."""
+    states = np.zeros(span, state_dtype(edges))
+    run_ranges(
+        lambda start, stop: mark_listed(listed, start, stop, low, states), len(listed), GRAIN
+    )
+    return states
 
 
 def repeat_nodes(ordering: Ordering, edges: int) -> Array:

@@ -4,20 +4,24 @@ Kernels index with unsigned integers (`u64`), which spares Numba's test for a ne
 every access. Never mix `u64` with a signed value in arithmetic: the result is a float.
 """
 
+import secrets
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-u64: Any = numba.uint64
-i64: Any = numba.int64
+u64: Callable[[Any], int] = numba.uint64
+i64: Callable[[Any], int] = numba.int64
 
 CACHE_LINE_BYTES = 64
 GRAIN = 1 << 17  # Items of a simple pass that repay waking a thread.
+SALT: Any = np.uint64(secrets.randbits(64))
+"""For hashing, so that no input can be made to collide. Pass it in: a global would be cached."""
 
 
 def kernel(function: Function) -> Function:
@@ -42,7 +46,24 @@ def _prefetch(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
     return numba.void(array, index), generate
 
 
+def _load_word(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(array, index), generate
+
+
 prefetch = intrinsic(_prefetch)
+load_word = intrinsic(_load_word)  # Eight bytes from any index of a byte array.
+
+
+@kernel
+def mix(word: int) -> int:
+    """A hash whose upper half depends on every bit of `word`."""
+    word *= u64(0x9E3779B97F4A7C15)
+    return (word ^ word >> u64(32)) * u64(0xD6E8FEB86659FD93)
 
 
 @kernel

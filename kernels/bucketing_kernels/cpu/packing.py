@@ -10,8 +10,8 @@ import numpy as np
 
 from ..ordering import Array
 from ..threads import run_ranges
-from .jit import i64, kernel, u64
-from .passes import range_bounds
+from .jit import kernel, u64
+from .passes import claim, payload_at, range_bounds
 from .tiles import allocate_offsets, open_segments
 
 
@@ -59,6 +59,7 @@ def _pack(
     bits, mask = u64(shift), u64((1 << shift) - 1)
     room = u64(-1) >> u64(64 - 8 * words.itemsize + shift)
     cursors = np.empty(offsets.shape[1] - 1, np.int64)
+    counts = np.empty((4, len(cursors)), np.uint32)
     for tile in range(first_tile, last_tile):
         start = tile * tile_length
         stop = min(start + tile_length, len(keys))
@@ -70,14 +71,16 @@ def _pack(
             return False
         tile_bases[tile] = base
 
-        cursors[:] = 0
+        # Four sets of counters take turns, so that a hub's updates do not wait for each other.
+        counts[:] = 0
         for edge in range(u64(start), u64(stop)):
-            cursors[u64(keys[edge] - low) >> bits] += 1
+            counts[edge & u64(3), u64(keys[edge] - low) >> bits] += 1
+        for part in range(len(cursors)):
+            cursors[part] = counts[0, part] + counts[1, part] + counts[2, part] + counts[3, part]
         open_segments(cursors, start, offsets[tile])
+
         for edge in range(u64(start), u64(stop)):
             node = u64(keys[edge] - low)
-            place = cursors[node >> bits]
-            cursors[node >> bits] = place + 1
-            value = i64(edge) if payload is None else payload[edge]
-            words[u64(place)] = (u64(value) - u64(base)) << bits | node & mask
+            word = u64(payload_at(payload, edge) - base) << bits | node & mask
+            words[claim(cursors, node >> bits)] = word
     return True

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ordering import Array, Ordering
-from ..threads import run_ranges, run_tasks, task_count
+from ..threads import run_tasks, task_count
 from . import buckets
-from .buckets import EDGE, mark_degrees, place_nodes
-from .jit import GRAIN, i64, kernel, prefetch_range, u64
+from .buckets import EDGE, Plan, mark_degrees, place_nodes
+from .jit import i64, kernel, prefetch_range, u64
 from .packing import Packed, pack
-from .passes import gather
-from .tiles import PART_ITEMS, part_count, prefetch_segment
+from .passes import claim, gather
+from .tiles import part_count, prefetch_segment
+
+PREFETCH_BYTES = 1 << 21
 
 
 class Share(NamedTuple):
@@ -36,37 +38,22 @@ def order_dense(
 ) -> Ordering:
     shift = ((span - 1) // part_count(len(keys) + len(listed))).bit_length()
     parts = ((span - 1) >> shift) + 1
-    states = np.zeros((parts, 1 << shift), buckets.state_dtype(len(keys)))
-    run_ranges(
-        lambda start, stop: buckets.mark_listed(listed, start, stop, low, states.reshape(-1)),
-        len(listed),
-        GRAIN,
-    )
-
+    states = buckets.listed_states(listed, low, parts << shift, len(keys)).reshape(parts, -1)
     packed = pack(keys, low, shift, parts, payloads[0])
     part_edges = np.diff(packed.offsets.sum(axis=0))
     chunks, shares = _share_out(packed.offsets, part_edges, states)
     occurs = np.zeros(buckets.occurs_length(int(part_edges.max())), np.uint8)
     largest = _count_edges(packed, shares, states, occurs)
 
-    all_degrees, bucket_of = buckets.list_degrees(occurs, largest)
-    tallies = np.zeros((len(chunks), len(all_degrees)), np.int64)
-
-    def tally(chunk: int) -> None:
-        private = tallies[chunk].copy()  # Short rows would share cache lines between threads.
-        buckets.tally_nodes(states[slice(*chunks[chunk])].reshape(-1), bucket_of, private)
-        tallies[chunk] = private
-
-    run_tasks(tally, range(len(chunks)))
-    degrees, nodes, node_counts, edge_counts, bases = buckets.lay_out(all_degrees, tallies, dtype)
+    chunk_states = [states[first:last].reshape(-1) for first, last in chunks]
+    plan = buckets.plan_buckets(chunk_states, occurs, largest, dtype)
 
     def order_column(packed: Packed) -> Array:
         column = np.empty(len(keys), dtype)
 
         def place(share: Share) -> None:
             earlier = share.counts[0] if share.tiles[0] else states[0, :0]
-            layout = (states, low, bucket_of, bases, tallies[share.chunk].copy(), nodes)
-            _place(packed[:3], share.parts, share.tiles, layout, earlier, column)
+            _place(*packed[:3], *share[:3], states, low, plan, earlier, column)
 
         run_tasks(place, shares)
         if packed.left_out is not None:
@@ -76,7 +63,7 @@ def order_dense(
     columns = [order_column(packed)]
     del packed  # The next column's words take over its memory.
     columns += [order_column(pack(keys, low, shift, parts, other)) for other in payloads[1:]]
-    return Ordering(degrees, nodes, node_counts, edge_counts, tuple(columns))
+    return Ordering(*plan[:4], tuple(columns))
 
 
 def _share_out(
@@ -145,36 +132,46 @@ def _count(
 
 @kernel
 def _place(
-    packed: tuple[Array, ...],
+    words: Array,
+    offsets: Array,
+    tile_bases: Array,
+    chunk: int,
     parts: tuple[int, int],
     tiles: tuple[int, int],
-    layout: tuple[Any, ...],
+    states: Array,
+    low: int,
+    plan: Plan,
     earlier: Array,
     column: Array,
 ) -> None:
-    words, offsets, tile_bases = packed
-    states, low, bucket_of, bases, node_cursors, nodes = layout
     width = states.shape[1]
     mask, shift = u64(width - 1), u64(np.log2(width) + 0.5)
     cursors = np.zeros(width, states.dtype)
+    node_cursors, prefetched = plan.cursors[chunk].copy(), plan.cursors[chunk].copy()
     for part in range(parts[0], parts[1]):
         first_id = low + part * width
-        place_nodes(states[part], first_id, bucket_of, bases, node_cursors, nodes, cursors)
+        place_nodes(
+            states[part], first_id, plan.bucket_of, plan.bases, node_cursors, plan.nodes, cursors
+        )
         for node in range(len(earlier)):
             cursors[node] += earlier[node]
-        _prefetch_mailboxes(states[part], cursors, column)
+        _prefetch_results(plan, prefetched, node_cursors, column)
         for tile in range(tiles[0], tiles[1]):
             prefetch_segment(words, offsets, tile, part)
             base = tile_bases[tile]
             for index in range(u64(offsets[tile, part]), u64(offsets[tile, part + 1])):
                 word = u64(words[index])
-                place = cursors[word & mask]
-                cursors[word & mask] = place + 1
-                column[u64(place)] = base + i64(word >> shift)
+                column[claim(cursors, word & mask)] = base + i64(word >> shift)
 
 
 @kernel
-def _prefetch_mailboxes(states: Array, starts: Array, column: Array) -> None:
-    for node in range(u64(len(states))):
-        start = i64(starts[node])
-        prefetch_range(column, start, start + min(i64(states[node]) >> 1, PART_ITEMS))
+def _prefetch_results(plan: Plan, starts: Array, stops: Array, column: Array) -> None:
+    """A part's edges land at random within one run for each bucket. Fetching those runs in order
+    is much faster than missing on them one by one, as far as the cache holds them."""
+    room = PREFETCH_BYTES // column.itemsize
+    for bucket in range(len(plan.edge_counts)):
+        degree = plan.degrees[bucket]
+        start = plan.bases[bucket] + starts[bucket] * degree
+        length = min((stops[bucket] - starts[bucket]) * degree, room)
+        prefetch_range(column, start, start + length)
+        starts[bucket], room = stops[bucket], room - length

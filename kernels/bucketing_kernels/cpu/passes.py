@@ -35,3 +35,18 @@ def gather(values: Array, indices: Array, out: Array) -> None:
 def _gather(values: Array, indices: Array, out: Array, start: int, stop: int) -> None:
     for index in range(u64(start), u64(stop)):
         out[index] = values[u64(indices[index])]
+
+
+@kernel
+def payload_at(payload: Array | None, edge: int) -> int:
+    if payload is None:
+        return i64(edge)
+    return i64(payload[edge])
+
+
+@kernel
+def claim(cursors: Array, index: int) -> int:
+    """The place that a cursor points to. The cursor moves on."""
+    place = u64(cursors[index])
+    cursors[index] = place + u64(1)
+    return place

@@ -5,23 +5,18 @@ by splitters drawn from a sample, which balances any distribution. Each part's d
 then hashed and sorted in cache, and the parts follow each other in id order.
 """
 
-import secrets
-
 import numpy as np
 
 from ..ordering import Array, index_dtype
 from ..threads import run_ranges, run_tasks
-from .jit import kernel, u64
-from .passes import gather
+from .jit import SALT, kernel, mix, u64
+from .passes import claim, gather
 from .tiles import PART_ITEMS, allocate_offsets, open_segments, part_count, prefetch_segment
 
 SINGLE_TABLE_LIMIT = 1 << 16
 SAMPLES_PER_PART = 16
 SEARCH_BATCH = 256
 SLOTS_PER_ID = 4  # A sparse table rarely needs a second probe, which the CPU would mispredict.
-
-# Unknown to whoever chose the ids, so that no input can be made to collide.
-_SALT = np.uint64(secrets.randbits(64))
 
 
 def rank_ids(ids: Array) -> tuple[Array, Array]:
@@ -30,7 +25,7 @@ def rank_ids(ids: Array) -> tuple[Array, Array]:
     if len(ids) < SINGLE_TABLE_LIMIT:
         whole = np.array([[0, len(ids)]])
         distinct = _sorted_distinct(ids, whole, 0)
-        _look_up(ids, whole, 0, distinct, 0, _SALT, ranks)
+        _look_up(ids, whole, 0, distinct, 0, SALT, ranks)
         return distinct, ranks
 
     splitters = _draw_splitters(ids)
@@ -49,7 +44,7 @@ def rank_ids(ids: Array) -> tuple[Array, Array]:
 
     def rank_part(part: int) -> None:
         distinct[firsts[part] : firsts[part + 1]] = found[part]
-        _look_up(moved, offsets, part, found[part], firsts[part], _SALT, moved)
+        _look_up(moved, offsets, part, found[part], firsts[part], SALT, moved)
 
     run_tasks(rank_part, parts)
     gather(moved, places, out=ranks)
@@ -85,9 +80,8 @@ def _partition(
             cursors[parts[index]] += 1
         open_segments(cursors, start, offsets[tile])
         for index in range(u64(len(tile_ids))):
-            place = cursors[parts[index]]
-            cursors[parts[index]] = place + 1
-            moved[u64(place)], places[u64(start) + index] = tile_ids[index], place
+            place = claim(cursors, parts[index])
+            moved[place], places[u64(start) + index] = tile_ids[index], place
 
 
 @kernel
@@ -105,7 +99,7 @@ def _search(splitters: Array, ids: Array, parts: Array) -> None:
 
 def _sorted_distinct(ids: Array, offsets: Array, part: int) -> Array:
     capacity = 2 * PART_ITEMS
-    while (distinct := _collect(ids, offsets, part, capacity, _SALT)) is None:
+    while (distinct := _collect(ids, offsets, part, capacity, SALT)) is None:
         capacity *= 4
     distinct.sort()  # NumPy's vectorized sort is many times faster than Numba's.
     return distinct
@@ -123,10 +117,8 @@ def _empty_table(capacity: int) -> Array:
 @kernel
 def _probe(table: Array, distinct: Array, wanted: int, salt: int) -> int:
     """The slot that holds `wanted`, or the free one where it belongs."""
-    mixed = (u64(wanted) ^ salt) * u64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> u64(32)) * u64(0xD6E8FEB86659FD93)
     mask = u64(len(table) - 1)
-    slot: int = mixed >> u64(32) & mask
+    slot = mix(u64(wanted) ^ salt) >> u64(32) & mask
     while table[slot] and distinct[u64(table[slot] - 1)] != wanted:
         slot = slot + u64(1) & mask
     return slot

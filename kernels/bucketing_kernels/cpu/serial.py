@@ -19,6 +19,7 @@ from .buckets import (
     tally_nodes,
 )
 from .jit import i64, kernel, u64
+from .passes import payload_at
 
 
 def order_dense(
@@ -39,8 +40,10 @@ def _order_nodes(
 ) -> tuple[Array, Array, Array, Array, Array]:
     states = np.zeros(span, np.uint32)
     mark_listed(listed, i64(0), len(listed), low, states)
-    for edge in range(u64(len(keys))):
-        states[u64(keys[edge] - low)] += EDGE
+    for edge in range(u64(1), u64(len(keys)), u64(2)):
+        _advance_two(states, keys[edge - u64(1)] - low, keys[edge] - low, EDGE)
+    if len(keys) % 2:
+        states[keys[-1] - low] += EDGE
 
     occurs = np.zeros(occurs_length(len(keys)), np.uint8)
     all_degrees, bucket_of = list_degrees(occurs, mark_degrees(states, occurs))
@@ -53,11 +56,20 @@ def _order_nodes(
 
 @kernel
 def _scatter(keys: Array, low: int, cursors: Array, payload: Array | None, out: Array) -> None:
-    for edge in range(u64(len(keys))):
-        node = u64(keys[edge] - low)
-        place = cursors[node]
-        cursors[node] = place + 1
-        if payload is None:
-            out[place] = edge
-        else:
-            out[place] = payload[edge]
+    for edge in range(u64(1), u64(len(keys)), u64(2)):
+        first, second = _advance_two(cursors, keys[edge - u64(1)] - low, keys[edge] - low, 1)
+        out[first], out[second] = payload_at(payload, edge - u64(1)), payload_at(payload, edge)
+    if len(keys) % 2:
+        out[cursors[keys[-1] - low]] = payload_at(payload, len(keys) - 1)
+
+
+@kernel
+def _advance_two(counters: Array, one: int, other: int, step: int) -> tuple[int, int]:
+    """Add `step` to both counters in turn, and return what each held before.
+
+    A hub makes each update wait for the last. Loading two before storing either halves the wait.
+    """
+    first, second = i64(counters[u64(one)]), counters[u64(other)] + step * (one == other)
+    counters[u64(one)] = first + step
+    counters[u64(other)] = second + step
+    return u64(first), u64(second)

@@ -78,7 +78,7 @@ class CupyDevice:
 
     def launch(self, kernel: str, blocks: int, *arguments: ctypes.Structure) -> None:
         # CuPy passes a NumPy array of one element by value.
-        by_value = tuple(np.frombuffer(item, _opaque(type(item))) for item in arguments)
+        by_value = tuple(np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments)
         _kernel(self.tuning, self.index, kernel)((blocks,), (self.tuning.threads,), by_value)
 
     def read(self, address: int, words: int) -> Array:

@@ -55,8 +55,8 @@ DEVICE void store(Column column, u32 index, i64 value) {
 DEVICE u64 item_id(const Job& job, u32 item) {
   u32 edges = job.edges;
   bool is_edge = item < edges;
-  Column keys = job.keys, listed = job.listed;  // Choosing within `job` would put it on the stack.
-  Column column = {is_edge ? keys.data : listed.data, is_edge ? keys.width : listed.width};
+  Column column = {is_edge ? job.keys.data : job.listed.data,
+                   is_edge ? job.keys.width : job.listed.width};
   return load(column, is_edge ? item : item - edges);
 }
 

@@ -1,0 +1,108 @@
+import dataclasses
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+import torch
+
+from bucketing import Graph
+
+from .reference import edges_of
+
+
+def test_nodes_are_declared_or_those_that_occur():
+    assert Graph([5, -2], [2**62, 5]).nodes.tolist() == [-2, 5, 2**62]
+    assert Graph([1], [2], 4).nodes.tolist() == [0, 1, 2, 3]
+    assert Graph([1], [2], [9, 2, 1, 2]).nodes.tolist() == [1, 2, 9]
+    assert Graph([], []).nodes.tolist() == []
+
+
+def test_a_graph_is_immutable_and_leaves_its_input_writable():
+    src = np.array([0, 1])
+    graph = Graph(src, src)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        graph.src = src
+    assert src.flags.writeable
+    assert not any(array.flags.writeable for array in (graph.src, graph.dst, graph.nodes))
+
+
+def test_each_side_of_a_two_mode_graph_has_its_own_nodes():
+    graph = Graph([0, 1], [4, 0], 5, src_nodes=3)
+    assert (len(graph.nodes), len(graph.reversed().nodes)) == (5, 3)
+    assert edges_of(graph.reversed()) == [(4, 0), (0, 1)]
+    with pytest.raises(ValueError, match="two-mode"):
+        graph.undirected()
+
+
+def test_undirected_appends_reverses_but_not_of_loops():
+    graph = Graph([0, 1, 2], [1, 1, 0], edge_features=[10, 11, 12]).undirected()
+    assert edges_of(graph) == [(0, 1), (1, 1), (2, 0), (1, 0), (0, 2)]
+    assert graph.edge_features.tolist() == [10, 11, 12, 10, 12]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dst": [1]}, "src has 2 entries but dst has 1"),
+        ({"nodes": 2}, "edge 1 has dst 2, which is not among the 2 declared nodes"),
+        ({"nodes": [0, 2, 5]}, "edge 1 has src 1"),
+        ({"nodes": -1}, "negative"),
+        ({"nodes": 3, "names": ["a"]}, "names has 1 rows for 3 nodes"),
+        ({"edge_features": np.ones((3, 2))}, "edge_features has 3 rows for 2 edges"),
+    ],
+)
+def test_inconsistent_graphs(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Graph(**{"src": [0, 1], "dst": [1, 2]} | arguments)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_from_table(table):
+    numbered = table({"w": [0.5, 1.5], "Target": [2**60 + 1, 4], "SOURCE": [3, 3]})
+    assert edges_of(Graph.from_table(numbered)) == [(3, 2**60 + 1), (3, 4)]
+    named = Graph.from_table(table({"a": ["x", " y"], "b": [1, 2], "c": ["y", "z"]}), "a", 2)
+    assert (named.names.tolist(), named.dst.tolist()) == (["x", "y", "z"], [1, 2])
+    assert edges_of(Graph.from_table(table({"a": [1.0], "b": [2.0]}))) == [(1, 2)]
+    with pytest.raises(ValueError, match=r"row 1 .*missing id"):
+        Graph.from_table(table({"a": [1, None], "b": [1, 2]}))
+    with pytest.raises(ValueError, match=r"row 0 .*1\.5.*not a whole number"):
+        Graph.from_table(table({"a": [1.5], "b": [2.0]}))
+    with pytest.raises(ValueError, match="unclear which of the 3 columns"):
+        Graph.from_table(table({"a": [1], "b": [2], "c": [3]}))
+
+
+def test_from_categories_and_mixed_objects():
+    frames = [
+        pd.DataFrame({"a": pd.Categorical(["q", "7"]), "b": [7, "q"]}),
+        pl.DataFrame({"a": ["q", "7"], "b": ["7", "q"]}).cast(pl.Categorical),
+    ]
+    for frame in frames:
+        assert edges_of(Graph.from_table(frame)) == [("q", "7"), ("7", "q")]
+
+
+def test_from_scipy():
+    square = Graph.from_scipy(scipy.sparse.csr_array(([5, 0], ([0, 1], [1, 0])), (3, 3)))
+    assert (edges_of(square), len(square.nodes), square.two_mode) == ([(0, 1), (1, 0)], 3, False)
+    wide = Graph.from_scipy(scipy.sparse.csc_matrix(([1], ([1], [3])), (2, 4)))
+    assert (edges_of(wide), len(wide.src_nodes), len(wide.nodes)) == ([(1, 3)], 2, 4)
+
+
+def test_from_networkx():
+    multi = nx.MultiDiGraph([(5, 2), (5, 2)])
+    multi.add_node(9)
+    graph = Graph.from_networkx(multi)
+    assert (edges_of(graph), graph.nodes.tolist()) == ([(5, 2), (5, 2)], [2, 5, 9])
+    grid = nx.grid_2d_graph(2, 3)
+    assert sorted(edges_of(Graph.from_networkx(grid))) == sorted(grid.to_directed().edges)
+
+
+def test_from_edge_index():
+    edge_index = torch.tensor([[0, 1, 1], [1, 0, 3]])
+    graph = Graph.from_edge_index(edge_index, (2, 5))
+    assert (edges_of(graph), len(graph.nodes)) == ([(0, 1), (1, 0), (1, 3)], 5)
+    with pytest.raises(ValueError, match="transpose"):
+        Graph.from_edge_index(edge_index.T)
