@@ -31,7 +31,7 @@ _one_launch_at_a_time = threading.Lock()
 
 
 def kernel_names(source):
-    plain = re.findall(r"^(?:KERNEL )?(\w+)\(Job job|^KERNEL (\w+)\(Sort", source, re.MULTILINE)
+    plain = re.findall(r"^(?:KERNEL )?(\w+)\(Job |^KERNEL (\w+)\(Sort", source, re.MULTILINE)
     keyed = re.findall(r"KERNEL (\w+)##Key", source)
     keys = re.findall(r"^KERNELS_FOR\((\w+)\)", source, re.MULTILINE)
     return ["".join(name) for name in plain] + [name + key for name in keyed for key in keys]

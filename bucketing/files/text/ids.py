@@ -15,9 +15,10 @@ TYPO_SHARE = 0.01
 INTEGER = r"[-+]?(0|[1-9][0-9]*)"
 # 7.0, as pandas writes a column with gaps, but not 7.000, which may be seven thousand.
 WHOLE_WITH_POINT = rf"{INTEGER}\.(00?|0000+)"
-WHOLE = rf"^({INTEGER}|{WHOLE_WITH_POINT})$"
+WHOLE = rf'^({INTEGER}|"{INTEGER}"|{WHOLE_WITH_POINT})$'  # Between tabs, quotes are still there.
 SAVETXT = r"^-?[0-9]\.[0-9]{18}e\+[0-9]{2}$"  # NumPy's default, which rounds nothing.
 FRACTION = r"^[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+\.|[0-9][eE][-+][0-9]+)$"
+GROUPED = r"^[-+]?[0-9]{1,3}([\pZ,'][0-9]{3})+$"
 MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
 AS_TEXT = "or read all ids as text with --text-ids"
 
@@ -42,7 +43,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
 
     is_whole, is_savetxt = matching(WHOLE), matching(SAVETXT)
     is_fraction, is_missing = matching(FRACTION) & ~is_whole & ~is_savetxt, matching(MISSING)
-    is_text = ~(is_whole | is_savetxt | is_fraction | is_missing)
+    is_grouped = matching(GROUPED)
+    is_text = ~(is_whole | is_savetxt | is_fraction | is_missing | is_grouped)
     if is_text.any():
         is_other = ~(is_whole | is_savetxt)
         if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_SHARE * ids:
@@ -50,6 +52,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
         raise fault(is_other, "is not an integer, as nearly all others are: correct it")
     if is_missing.any():
         raise fault(is_missing, "marks a missing id: fill it in or remove the edge")
+    if is_grouped.any():
+        raise fault(is_grouped, "has a thousands separator: write ids as plain digits")
 
     values = np.zeros(len(names), np.int64)
     floats = to_numpy(names.take(from_numpy(np.flatnonzero(is_savetxt))).cast(pa.float64()))
@@ -59,7 +63,7 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
     values[is_savetxt] = floats
 
     digits = pc.replace_substring_regex(
-        names.take(from_numpy(np.flatnonzero(is_whole))), r"^\+|\..*", ""
+        names.take(from_numpy(np.flatnonzero(is_whole))), r'["+]|\..*', ""
     )
     try:
         values[is_whole] = to_numpy(digits.cast(pa.int64()))

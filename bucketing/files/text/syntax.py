@@ -14,8 +14,8 @@ BLANKS = " "
 DELIMITERS = ("\t", ";", ",", "|", BLANKS)  # On a tie the earlier wins: "1;2;0,5" has three fields.
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
 COMMENT_MARKS = "#%"
-INTEGER = re.compile(r"[-+]?[0-9]+")
-NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+INTEGER = re.compile(r'"?[-+]?[0-9]+"?')
+NUMBER = re.compile(r'"?[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"?')
 REMARK = re.compile(r"[ \t][#{].*")
 
 

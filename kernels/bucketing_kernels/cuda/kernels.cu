@@ -53,8 +53,9 @@ DEVICE void finish_sort_in_block(Sort& sort, u64 largest_key) {
 
 // A small graph is bound by launches and synchronizations. This needs one of each.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-order_in_block(Job job, Sort items, Sort nodes) {
-  Bounds bounds = chunk_bounds(job, items.count);
+order_in_block(Job given, Sort items, Sort nodes) {
+  Bounds bounds = chunk_bounds(given, items.count);
+  Job job = given;  // For sm_100, changing the parameter itself would put it on the stack.
   job.low = bounds.low ^ SIGN;
   job.carries_payload &= bounds.largest_payload < LISTED;
   sort_pass_in_block(FromInput<u64>{job}, items);
