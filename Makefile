@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench cpu reading startup cuda-counts --chart docs/speed.png
+	$(BIN)/python -m bench cpu reading startup reducing lstm-memory cuda-counts --chart docs/speed.png
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -11,8 +11,11 @@ SUITES = {
     "cpu": "cpu.run",
     "reading": "reading.run",
     "startup": "startup.run",
+    "reducing": "reducing.run",
+    "lstm-memory": "reducing.lstm_memory",
     "cuda-counts": "cuda_counts.run",
     "gpu": "gpu.run",
+    "gpu-reducing": "reducing.run_on_gpu",
     "gpu-sweep": "gpu.sweep",
 }
 

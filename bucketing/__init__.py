@@ -1,5 +1,8 @@
 """Degree bucketing for graph neural networks, on CUDA, Numba and NumPy."""
 
+import importlib
+from types import ModuleType
+
 from bucketing_kernels.threads import get_num_threads, set_num_threads
 
 from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
@@ -8,11 +11,13 @@ from .files.reading import read_graph
 from .files.schedules import load_names, load_schedule, save_schedule
 from .files.writing import write_graph
 from .graph import Graph
+from .reducing.schedule import Schedule
 
 __all__ = [
     "DegreeBuckets",
     "EdgeGroups",
     "Graph",
+    "Schedule",
     "degree_bucketing",
     "deserialize_graph",
     "get_num_threads",
@@ -25,3 +30,10 @@ __all__ = [
     "set_num_threads",
     "write_graph",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These modules import heavy libraries, and so are loaded on first use."""
+    if name in ("dgl", "pyg"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

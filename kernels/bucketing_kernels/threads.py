@@ -58,9 +58,9 @@ def _cpu_quota() -> int:
         return MAX_THREADS
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="bucketing")  # Starts on demand.
+@functools.lru_cache(maxsize=1)
+def _pool(helpers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(helpers, thread_name_prefix="bucketing")
 
 
 if hasattr(os, "register_at_fork"):
@@ -85,9 +85,10 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
     # Neighbouring tasks touch the same fresh pages, so threads start from opposite ends.
     ends = (waiting.pop, waiting.popleft)
     helpers: list[Future[None]] = []
+    threads = get_num_threads()
     with contextlib.suppress(RuntimeError):  # No thread can start, as during shutdown.
-        for helper in range(min(get_num_threads(), len(tasks)) - 1):
-            helpers.append(_pool().submit(drain, ends[helper % 2]))
+        for helper in range(min(threads, len(tasks)) - 1):
+            helpers.append(_pool(threads - 1).submit(drain, ends[helper % 2]))
     try:
         drain(waiting.popleft)
     finally:

@@ -15,12 +15,13 @@ from ..ordering import Array, Ordering
 from ..threads import run_tasks, task_count
 from . import buckets
 from .buckets import EDGE, Plan, mark_degrees, place_nodes
-from .jit import i64, kernel, prefetch_range, u64
+from .jit import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
 from .packing import Packed, pack
 from .passes import claim, gather
 from .tiles import part_count, prefetch_segment
 
-PREFETCH_BYTES = 1 << 21
+PREFETCH_LINES = 1 << 15
+STRIDE, LINES_PER_STRIDE = 64, 10  # 64 edges fill 8 lines.
 
 
 class Share(NamedTuple):
@@ -144,34 +145,62 @@ def _place(
     earlier: Array,
     column: Array,
 ) -> None:
+    """A part's edges land at random within one run of `column` for each bucket. So its nodes are
+    placed one part ahead, and those runs are fetched while the part before is being scattered."""
     width = states.shape[1]
     mask, shift = u64(width - 1), u64(np.log2(width) + 0.5)
-    cursors = np.zeros(width, states.dtype)
-    node_cursors, prefetched = plan.cursors[chunk].copy(), plan.cursors[chunk].copy()
-    for part in range(parts[0], parts[1]):
-        first_id = low + part * width
-        place_nodes(
-            states[part], first_id, plan.bucket_of, plan.bases, node_cursors, plan.nodes, cursors
-        )
-        for node in range(len(earlier)):
-            cursors[node] += earlier[node]
-        _prefetch_results(plan, prefetched, node_cursors, column)
-        for tile in range(tiles[0], tiles[1]):
-            prefetch_segment(words, offsets, tile, part)
-            base = tile_bases[tile]
-            for index in range(u64(offsets[tile, part]), u64(offsets[tile, part + 1])):
-                word = u64(words[index])
-                column[claim(cursors, word & mask)] = base + i64(word >> shift)
+    all_cursors, node_cursors = np.zeros((2, width), states.dtype), plan.cursors[chunk].copy()
+    lines = np.empty(PREFETCH_LINES, np.int64)
+    for ahead in range(parts[0], parts[1] + 1):
+        left = 0
+        if ahead < parts[1]:
+            before, cursors = node_cursors.copy(), all_cursors[ahead % 2]
+            first_id = low + ahead * width
+            place_nodes(
+                states[ahead],
+                first_id,
+                plan.bucket_of,
+                plan.bases,
+                node_cursors,
+                plan.nodes,
+                cursors,
+            )
+            for node in range(len(earlier)):
+                cursors[node] += earlier[node]
+            left = _list_lines(
+                plan, before, node_cursors, CACHE_LINE_BYTES // column.itemsize, lines
+            )
+        if ahead > parts[0]:
+            part, cursors = ahead - 1, all_cursors[(ahead - 1) % 2]
+            for tile in range(tiles[0], tiles[1]):
+                prefetch_segment(words, offsets, tile, part)
+                base, stop = tile_bases[tile], offsets[tile, part + 1]
+                for first in range(offsets[tile, part], stop, STRIDE):
+                    left = _prefetch_lines(column, lines, left, LINES_PER_STRIDE)
+                    for index in range(u64(first), u64(min(first + STRIDE, stop))):
+                        word = u64(words[index])
+                        column[claim(cursors, word & mask)] = base + i64(word >> shift)
+        _prefetch_lines(column, lines, left, left)
 
 
 @kernel
-def _prefetch_results(plan: Plan, starts: Array, stops: Array, column: Array) -> None:
-    """A part's edges land at random within one run for each bucket. Fetching those runs in order
-    is much faster than missing on them one by one, as far as the cache holds them."""
-    room = PREFETCH_BYTES // column.itemsize
+def _list_lines(plan: Plan, starts: Array, stops: Array, step: int, lines: Array) -> int:
+    """An index into each cache line that these nodes' edges go to, as far as there is room."""
+    count = 0
     for bucket in range(len(plan.edge_counts)):
         degree = plan.degrees[bucket]
         start = plan.bases[bucket] + starts[bucket] * degree
-        length = min((stops[bucket] - starts[bucket]) * degree, room)
-        prefetch_range(column, start, start + length)
-        starts[bucket], room = stops[bucket], room - length
+        length = min((stops[bucket] - starts[bucket]) * degree, (len(lines) - count) * step)
+        for index in range(start, start + length, step):
+            lines[u64(count)] = index
+            count += 1
+    return count
+
+
+@kernel
+def _prefetch_lines(column: Array, lines: Array, left: int, count: int) -> int:
+    """Fetch up to `count` of `lines[:left]`, and return how many are left then."""
+    rest = max(left - count, 0)
+    for line in range(u64(rest), u64(left)):
+        prefetch(column, lines[line])
+    return rest

@@ -1,0 +1,84 @@
+import pytest
+import torch
+from torch_geometric.nn import MessagePassing, SAGEConv
+
+from bucketing import Schedule
+from bucketing.pyg import BucketAggregation, GRUAggregation, LSTMAggregation
+from examples import graphsage
+
+from .loops import assert_same_with_gradients, loop_reduce
+
+
+def mean(mailbox):
+    return mailbox.mean(1)
+
+
+@pytest.mark.parametrize("destinations", [30, 41])
+def test_sage_conv_equals_pygs_own(destinations, graph):
+    edge_index = torch.stack(list(map(torch.tensor, graph)))
+    ours, theirs = (SAGEConv(4, 3, aggr=aggr) for aggr in (BucketAggregation(mean), "mean"))
+    theirs.load_state_dict(ours.state_dict())
+    x = (torch.randn(30, 4, requires_grad=True), torch.randn(destinations, 4, requires_grad=True))
+    assert_same_with_gradients(ours(x, edge_index), theirs(x, edge_index), x)
+
+
+def test_message_passing_with_a_batch_axis(graph):
+    class Layer(MessagePassing):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=x)
+
+    edge_index, x = (
+        torch.stack(list(map(torch.tensor, graph))),
+        torch.randn(2, 30, 4, requires_grad=True),
+    )
+    ours = Layer(BucketAggregation(lambda mailbox: mailbox.amax(1)))(x, edge_index)
+    assert_same_with_gradients(ours, Layer("max")(x, edge_index), x)
+
+
+def test_ptr_and_a_given_schedule():
+    x, index = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 2])
+    assert BucketAggregation(mean)(x, ptr=torch.tensor([0, 2, 2, 3])).tolist() == [[2], [0], [5]]
+    given = BucketAggregation(mean, Schedule([1, 0, 0], 3))
+    assert given(x, index).tolist() == [[4], [1], [0]]
+    with pytest.raises(ValueError, match="the schedule has 3 nodes, but dim_size is 4"):
+        given(x, index, dim_size=4)
+
+
+def test_a_changed_index_is_seen():
+    aggregation, x, index = (
+        BucketAggregation(mean),
+        torch.tensor([[1.0], [3.0]]),
+        torch.tensor([0, 1]),
+    )
+    aggregation(x, index)
+    index.numpy()[:] = 1, 0
+    assert aggregation(x, index).tolist() == [[3], [1]]
+
+
+@pytest.mark.parametrize("kind", [LSTMAggregation, GRUAggregation])
+@pytest.mark.parametrize("max_waste", [0, 0.25, 100])
+def test_padding_never_leaks_into_a_recurrent_network(kind, max_waste, graph):
+    aggregation = kind(4, 5, num_layers=2, max_waste=max_waste).double()
+    x, index = torch.randn(120, 4, dtype=torch.float64, requires_grad=True), torch.tensor(graph[1])
+    expected = loop_reduce(lambda m: aggregation.fn.network(m.transpose(0, 1))[0][-1], x, index, 30)
+    parameters = list(aggregation.parameters())
+    assert len(parameters) == 8
+    out = aggregation(x, index, dim_size=30)
+    without_hub = aggregation(x[index != 1], index[index != 1], dim_size=30)
+    torch.testing.assert_close(without_hub[2:], out[2:])
+    assert_same_with_gradients(out, expected, [x, *parameters])
+
+
+def test_reset_parameters_and_no_edges():
+    aggregation = LSTMAggregation(2, 3)
+    before = aggregation.fn.network.weight_ih_l0.clone()
+    aggregation.reset_parameters()
+    assert not torch.equal(before, aggregation.fn.network.weight_ih_l0)
+    out = aggregation(torch.empty(0, 2), torch.empty(0, dtype=torch.long), dim_size=2)
+    assert out.tolist() == [[0] * 3] * 2
+
+
+@pytest.mark.parametrize(("minibatches", "epochs"), [(False, 20), (True, 3)])
+def test_the_example_learns(minibatches, epochs):
+    # A node's own features allow 55% at best.
+    assert graphsage.train(minibatches, epochs, workers=0) > 0.75
