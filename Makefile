@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench
+GPU_PYTHON ?= 3.12
+
+.PHONY: demo test bench wheels
 
 demo: .venv/installed
 	$(BIN)/bucketing demo --backend numba
@@ -14,7 +16,13 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench cpu reading startup reducing lstm-memory cuda-counts --chart docs/speed.png
+	$(BIN)/python -m bench cpu reading startup reducing reducers lstm-memory cuda-counts --chart docs/speed.png
+
+# What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.
+wheels: .venv/installed
+	rm -rf .whl
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: --dest .whl \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 'numpy<2.5' array-api-compat
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -12,10 +12,12 @@ SUITES = {
     "reading": "reading.run",
     "startup": "startup.run",
     "reducing": "reducing.run",
+    "reducers": "reducers.run",
     "lstm-memory": "reducing.lstm_memory",
     "cuda-counts": "cuda_counts.run",
     "gpu": "gpu.run",
     "gpu-reducing": "reducing.run_on_gpu",
+    "gpu-reducers": "reducers.run_on_gpu",
     "gpu-sweep": "gpu.sweep",
 }
 

@@ -8,6 +8,7 @@ from array_api_compat import array_namespace, device
 
 from bucketing_kernels.ordering import Array
 
+from ..arrays.libraries import is_jax
 from ..backends import Backend
 from ..engine import degree_bucketing
 from .blocks import Block
@@ -66,3 +67,18 @@ def padded_layout(exact: Layout, blocks: Sequence[Block], real_nodes: Sequence[i
     widths = xp.astype(_widths(blocks, exact.edges), dtype)
     starts = xp.cumulative_sum(widths, dtype=dtype) - widths if len(widths) else widths
     return Layout(xp.concat(nodes), xp.concat(edges), starts, xp.concat(lengths))
+
+
+def mailbox_layout(block: Block, lengths: Array | None, like: Array) -> Layout:
+    """For a dense mailbox, flattened, in which every row is a node."""
+    xp = array_namespace(like)
+    place = {} if is_jax(like) else {"device": device(like)}  # A traced array has no device.
+    nodes = xp.arange(block.nodes, **place)
+    if lengths is None:
+        lengths = xp.full_like(nodes, block.degree)
+    elif tuple(lengths.shape) != (block.nodes,):
+        raise ValueError(f"lengths must have shape ({block.nodes},), got {tuple(lengths.shape)}")
+    # Checking would wait for the device, so a bad length is only kept within the mailbox.
+    lengths = xp.clip(lengths, 0, block.degree)
+    nodes, starts = xp.where(lengths > 0, nodes, PADDING), nodes * block.degree
+    return Layout(nodes, xp.arange(block.slots, **place), starts, lengths)

@@ -1,9 +1,11 @@
 """The few operations on rows in which the array libraries differ."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -64,6 +66,17 @@ class Operations:
         out[rows] = joined
         return out
 
+    def full(self, like: Array, shape: tuple[int, ...], fill: Any) -> Array:
+        return self.xp.full(shape, fill, like.dtype)
+
+    def for_kernel(self, array: Array) -> Array:
+        """Contiguous, and a NumPy array if it is on the host."""
+        return self.xp.ascontiguousarray(array)
+
+    def gpu_memory(self, like: Array) -> contextlib.AbstractContextManager[Any]:
+        """A `bucketing_kernels.reducers.cuda.Memory`, with the device of `like` made current."""
+        raise TypeError(f"reducers do not run on the device of these {self.library} arrays")
+
 
 class CupyOperations(Operations):
     library = "cupy"
@@ -81,6 +94,15 @@ class CupyOperations(Operations):
         is_bad = ((rows < 0) | (rows >= len(array))).reshape(-1, *[1] * (array.ndim - 1))
         mark = np.iinfo(array.dtype).min if array.dtype.kind in "iu" else np.nan
         return self.xp.where(is_bad, array.dtype.type(mark), taken)
+
+    @contextlib.contextmanager
+    def gpu_memory(self, like: Array) -> Iterator[Any]:
+        def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
+            return self.xp.zeros(shape, dtype or like.dtype)
+
+        with like.device:
+            stream = self.xp.cuda.get_current_stream().ptr
+            yield SimpleNamespace(index=like.device.id, stream=stream, zeros=zeros)
 
 
 class JaxOperations(Operations):
@@ -148,6 +170,23 @@ class TorchOperations(Operations):
         joined = self.xp.cat(pieces)
         fill = exact_fill(fill, not (joined.is_floating_point() or joined.is_complex()))
         return joined.new_full((count, *joined.shape[1:]), fill).index_copy_(0, rows.long(), joined)
+
+    def full(self, like: Array, shape: tuple[int, ...], fill: Any) -> Array:
+        return like.new_full(shape, fill)
+
+    def for_kernel(self, array: Array) -> Array:
+        array = array.detach().contiguous()
+        return array.numpy() if array.is_cpu else array
+
+    @contextlib.contextmanager
+    def gpu_memory(self, like: Array) -> Iterator[Any]:
+        def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
+            return like.new_zeros(shape, dtype=dtype and getattr(self.xp, dtype))
+
+        if not like.is_cuda:
+            super().gpu_memory(like)
+        stream = self.xp.cuda.current_stream(like.device).cuda_stream
+        yield SimpleNamespace(index=like.get_device(), stream=stream, zeros=zeros)
 
 
 NUMPY, CUPY, JAX, TORCH = Operations(), CupyOperations(), JaxOperations(), TorchOperations()

@@ -19,8 +19,9 @@ from ..backends import Backend
 from .blocks import Block, merge_blocks, next_power_of_two, power_of_two_blocks
 from .layout import Layout, exact_layout, padded_layout
 from .operations import operations_for, outside_torch_compile
+from .reducer import Job, Reducer
 from .running import Run
-from .trees import leaves
+from .trees import leaves, map_leaves
 
 
 class Bucket(NamedTuple):
@@ -135,6 +136,11 @@ class Schedule:
         `node_data` if that is given. Values, node data and results may be dicts or tuples.
         """
         run = self._start(values, gather, node_data)
+        if isinstance(fn, Reducer):
+            if node_data is not None:
+                raise TypeError(f"{fn} sees only messages: leave node_data out")
+            job = Job(fn, self._shape.blocks, self.num_nodes, fill)
+            return map_leaves(lambda array: job.apply(array, run.gather, run.layout), values)
         return run.collect(fn, self._calls(run), False, self.num_nodes, fill)
 
     @outside_torch_compile

@@ -1,0 +1,77 @@
+"""What a reducer kernel is given, and how a Python function becomes part of one."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..ordering import Array
+
+
+class Rows(NamedTuple):
+    """Consecutive rows of a schedule, and the slots that their mailboxes cover."""
+
+    first: int
+    stop: int
+    first_slot: int
+    stop_slot: int
+    widest: int
+
+
+class Work(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[float, ...]
+    is_trusted: bool
+    """Whether the function is known never to raise or to index out of range."""
+    batches: Callable[[int], Sequence[Rows]]
+    """Cuts all rows into batches of at most that many slots, or of one row."""
+    values: Array
+    """Contiguous, with shape `(rows, features)`."""
+    gather: Array | None
+    nodes: Array
+    edges: Array
+    starts: Array
+    lengths: Array
+    upstream: Array | None
+    """The gradient of the result, if `function` is a reducer's gradient."""
+    out: Array
+    """A row for each node or, with `upstream`, for each edge."""
+
+
+class FaultError(Exception):
+    """The function raised, or indexed out of range, on one row and feature."""
+
+    def __init__(self, row: int, feature: int) -> None:
+        super().__init__(row, feature)
+        self.row, self.feature = row, feature
+
+
+class CompileError(Exception):
+    pass
+
+
+def compile_with_helpers(function: Any, jit: Callable[[Any], Any]) -> Any:
+    """Compile `function`, and the plain Python functions of its own module that it calls."""
+    compiled: dict[Any, Any] = {}
+
+    def visit(value: Any) -> Any:
+        value = getattr(value, "py_func", value)  # Compiled already, perhaps for another target.
+        if value not in compiled:
+            scope, cells = (
+                dict(value.__globals__),
+                [types.CellType() for _ in value.__closure__ or ()],
+            )
+            copy = types.FunctionType(
+                value.__code__, scope, value.__name__, value.__defaults__, tuple(cells)
+            )
+            compiled[value] = jit(copy)
+            for name in scope.keys() & value.__code__.co_names:
+                scope[name] = convert(scope[name])
+            for cell, original in zip(cells, value.__closure__ or (), strict=True):
+                cell.cell_contents = convert(original.cell_contents)
+        return compiled[value]
+
+    def convert(value: Any) -> Any:
+        is_plain = isinstance(value, types.FunctionType) and value.__module__ == function.__module__
+        return visit(value) if is_plain or hasattr(value, "py_func") else value
+
+    return visit(function)
