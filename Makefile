@@ -16,7 +16,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench cpu reading startup reducing reducers lstm-memory cuda-counts --chart docs/speed.png
+	$(BIN)/python -m bench cpu reading startup reducing reducers lstm-memory \
+		computation distributed cuda-counts --chart docs/speed.png
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.
 wheels: .venv/installed

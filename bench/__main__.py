@@ -13,6 +13,8 @@ SUITES = {
     "startup": "startup.run",
     "reducing": "reducing.run",
     "reducers": "reducers.run",
+    "computation": "computation.run",
+    "distributed": "distributed.run",
     "lstm-memory": "reducing.lstm_memory",
     "cuda-counts": "cuda_counts.run",
     "gpu": "gpu.run",

@@ -6,12 +6,15 @@ against. It is told whether the ids are dense, which our calls must find out.
 
 import numpy as np
 
+from bucketing_kernels.numpy_backend import count_values
+
 
 def _ranks(keys, listed, is_dense, xp):
     """Each edge's node, and the nodes by degree."""
     if not is_dense:
         keys = xp.unique(keys, return_inverse=True)[1]
-    degrees = xp.bincount(keys, minlength=0 if listed is None else len(listed))
+    least = 0 if listed is None else len(listed)
+    degrees = count_values(keys, least if xp is np else max(int(keys.max()) + 1, least), xp)
     if listed is not None:
         idle = xp.zeros(len(degrees), bool)
         idle[listed] = True

@@ -8,31 +8,53 @@ from bucketing_kernels.threads import get_num_threads, set_num_threads
 from . import reducers
 from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
 from .files.binary import deserialize_graph, serialize_graph
+from .files.models import Model, read_model
 from .files.reading import read_graph
 from .files.schedules import load_names, load_schedule, save_schedule
 from .files.writing import write_graph
 from .graph import Graph
+from .graph.builder import GraphBuilder, tree_graph
+from .graph.operators import Operand, Operation, OpGraph
+from .graph.syntax import AST_TYPES, ast_graph
+from .orders import CycleError, levels, post_order
+from .pictures import to_dot
+from .reducing.propagation import LevelSchedule, propagate
 from .reducing.reducer import Reducer, reducer
 from .reducing.schedule import Schedule
 
 __all__ = [
+    "AST_TYPES",
+    "CycleError",
     "DegreeBuckets",
     "EdgeGroups",
     "Graph",
+    "GraphBuilder",
+    "LevelSchedule",
+    "Model",
+    "OpGraph",
+    "Operand",
+    "Operation",
     "Reducer",
     "Schedule",
+    "ast_graph",
     "degree_bucketing",
     "deserialize_graph",
     "get_num_threads",
     "group_edge_by_node_degree",
+    "levels",
     "load_names",
     "load_schedule",
+    "post_order",
+    "propagate",
     "read_graph",
+    "read_model",
     "reducer",
     "reducers",
     "save_schedule",
     "serialize_graph",
     "set_num_threads",
+    "to_dot",
+    "tree_graph",
     "write_graph",
 ]
 

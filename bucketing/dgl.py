@@ -27,6 +27,8 @@ class TensorGraph:
     def __init__(
         self, src: torch.Tensor, dst: torch.Tensor, num_nodes: int | tuple[int, int] | None = None
     ) -> None:
+        src, dst = torch.as_tensor(src), torch.as_tensor(dst)
+        num_nodes = (num_nodes[0], num_nodes[1]) if isinstance(num_nodes, list) else num_nodes
         if src.shape != dst.shape:
             raise ValueError(f"src has shape {tuple(src.shape)} but dst has {tuple(dst.shape)}")
         if num_nodes is None:
@@ -41,6 +43,12 @@ class TensorGraph:
 
     def edges(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self._ends
+
+    def num_nodes(self) -> int:
+        return self._counts[0] if self.dstdata is self.srcdata else sum(self._counts)
+
+    def num_edges(self) -> int:
+        return len(self._ends[0])
 
     def num_src_nodes(self) -> int:
         return self._counts[0]
@@ -129,6 +137,11 @@ def update_all(
         graph.update_all(message_fn, reduce_fn, apply_node_fn)
         return
     src, dst = graph.edges()
+    if isinstance(graph, TensorGraph):  # DGL checks this when a feature is set.
+        for features, count in ((graph.srcdata, graph.num_src_nodes()), (graph.edata, len(src))):
+            for name, rows in features.items():
+                if len(rows) != count:
+                    raise ValueError(f"feature {name!r} has {len(rows):,} rows, not {count:,}")
     ids = torch.arange(graph.num_dst_nodes(), dtype=dst.dtype, device=dst.device)
     ntype, data = _edge_type(graph)[2], dict(graph.dstdata)
     results: Features = {}

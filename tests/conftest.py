@@ -1,11 +1,15 @@
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import bucketing
 from bucketing import backends
+from bucketing.command import main
 from bucketing_kernels.cuda.device import import_cupy
 
 from .emulator import EmulatedDevice
@@ -90,3 +94,48 @@ def data():
     if not os.environ.get("BUCKETING_DATA"):
         pytest.skip("BUCKETING_DATA is not set")
     return Path(os.environ["BUCKETING_DATA"])
+
+
+class Outcome(NamedTuple):
+    output: str
+    error: str | int
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run the command in a scratch folder. `error` is 0, or what went to standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["bucketing", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Outcome(capsys.readouterr().out, stopped.value.code)
+
+    return run
+
+
+def to_jax(array):
+    import jax.numpy as jnp
+
+    return jnp.asarray(array)
+
+
+LIBRARIES = {
+    "numpy": np.asarray,
+    "torch": torch.tensor,
+    "jax": to_jax,
+    "cupy": lambda array: import_cupy().asarray(array),
+    "torch on cuda": lambda array: torch.tensor(array, device="cuda"),
+}
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.gpu] * (name in ("cupy", "torch on cuda")))
+        for name in LIBRARIES
+    ]
+)
+def array(request):
+    """Makes an array of one library."""
+    return lambda values: LIBRARIES[request.param](np.asarray(values))

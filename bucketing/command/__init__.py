@@ -12,8 +12,10 @@ from ..files.options import DEFAULT_WIDTH, Reading, ReadOptions
 from ..files.source import format_suffix
 from ..files.writing import write_graph
 from ..graph import Graph
-from .inputs import check_outputs, read_with_progress, reads_a_graph
+from ..pictures import Colouring, to_dot
+from .inputs import check_outputs, print_notes, read_with_progress, reads_a_graph
 from .jobs import Request, run_job
+from .orders import print_levels, write_dot
 from .samples import power_law
 
 app = typer.Typer(
@@ -78,7 +80,41 @@ def convert(
             "leave them out with --drop features"
         )
     write_graph(reading.graph, out, drop=drop or (), **widths)
+    print_notes(reading.notes)
     print(f"Wrote {len(reading.graph.src):,} edges to {out}")
+
+
+@app.command()
+@reads_a_graph
+def levels(
+    file: File,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Go against the edges.")] = False,
+    json: Json = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """List the nodes in levels, each of which depends only on earlier ones."""
+    graph, notes, *_ = read_with_progress(file, options)
+    print_notes(notes)
+    print_levels(graph.reversed() if reverse else graph, Path(file).name, json)
+
+
+@app.command()
+@reads_a_graph
+def dot(
+    file: File,
+    out: Annotated[Path | None, typer.Option(help="A .dot, .svg, .png or .pdf file.")] = None,
+    colour_by: Annotated[
+        Colouring | None, typer.Option("--colour-by", "--color-by", help="Fill the nodes.")
+    ] = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Draw a graph with Graphviz, or print its DOT text."""
+    check_outputs(file, out)
+    reading = read_with_progress(file, options)
+    print_notes(reading.notes)
+    write_dot(to_dot(reading.operators or reading.graph, colour_by=colour_by), out)
 
 
 @app.command()

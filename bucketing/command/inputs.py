@@ -27,6 +27,7 @@ READ_OPTIONS: dict[str, tuple[Any, str]] = {
     "delimiter": (str | None, "What separates the columns: one character, tab or space."),
     "comments": (str | None, "The marks that begin a comment line, # and % by default."),
     "encoding": (str | None, "The text's encoding, if it is not UTF-8."),
+    "identifiers": (bool, "Name a .py file's nodes by their identifiers too."),
     "edge_width": (int, "Features for each edge of a .graph file."),
     "node_width": (int, "Features for each node of a .graph file."),
 }
@@ -72,6 +73,11 @@ def read_with_progress(file: str, options: ReadOptions) -> Reading:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def print_notes(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
 
 
 def check_outputs(file: str, *outputs: Path | None) -> None:

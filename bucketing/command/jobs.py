@@ -54,7 +54,12 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
 
         draw_buckets(buckets, title, request.plot)
     notes = list(reading.notes)
-    if graph.names is not None and graph.names.dtype == object:
+    if (
+        graph.names is not None
+        and graph.names.dtype == object
+        and reading.operators is None
+        and graph.node_types is None
+    ):
         notes.append("ids are text, and are numbered by first appearance")
     if graph.two_mode:
         notes.append(f"the graph is two-mode, and only the {request.by} side's nodes count")

@@ -9,6 +9,7 @@ import numpy as np
 from bucketing_kernels.ordering import INT32_MAX, Array
 
 from ..graph import Graph
+from ..graph.syntax import names_follow_from_types
 from .options import DEFAULT_WIDTH, Reading, ReadOptions
 
 if TYPE_CHECKING:
@@ -79,8 +80,10 @@ def binary_pieces(graph: Graph, edge_width: int, node_width: int) -> Iterator[by
         raise ValueError("the binary format has no two-mode graphs: write text or Parquet")
     src, dst, labels = graph.src, graph.dst, graph.names
     nodes = np.empty(0, np.int32) if graph.declared_nodes is None else graph.nodes
-    if len(nodes) and (nodes[0] != 0 or nodes[-1] != len(nodes) - 1):
-        src, dst = np.searchsorted(nodes, src), np.searchsorted(nodes, dst)
+    if len(nodes):
+        src, dst = graph.positions()
+    if names_follow_from_types(graph):
+        labels = None
     if labels is not None and labels.dtype.kind not in "iu":
         raise ValueError(
             "the binary format cannot hold text names: write text or Parquet, or keep only the "

@@ -27,7 +27,7 @@ def edge_table(graph: Graph, format_name: str) -> tuple[Any, Declarations]:
             raise refuse("integer labels beside the node ids", "names")
     elif names is not None:
         texts = pa.array(map(str, names), pa.large_string(), size=len(names))
-        is_altered = pc.match_substring_regex(texts, r"^$|^[\s\p{Z}]|[\s\p{Z}]$|[\r\n\x00]")
+        is_altered = pc.match_substring_regex(texts, r"^$|^[\s\p{Z}]|[\s\p{Z}]$|[\r\n\x00\x{FEFF}]")
         if pc.any(is_altered).as_py() or len(texts.unique()) < len(texts):
             raise refuse("names that repeat, are empty, span lines or end in blanks", "names")
         ends, declared.text_ids = [texts.take(end) for end in ends], True

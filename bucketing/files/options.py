@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..graph import Graph
 from ..graph.columns import ColumnChoice
+from ..graph.operators import OpGraph
 
 DEFAULT_WIDTH = 100
 FREE_DECLARED_NODES = 20_000_000
@@ -27,6 +28,7 @@ class ReadOptions:
     encoding: str | None = None
     edge_width: int = DEFAULT_WIDTH
     node_width: int = DEFAULT_WIDTH
+    identifiers: bool = False
     progress: Callable[[int, int], None] | None = None
 
 
@@ -38,6 +40,8 @@ class Reading(NamedTuple):
     """Whether the file has further columns or matrix values."""
     is_symmetric: bool = False
     """Whether the file is undirected, and so each edge's reverse is there already."""
+    operators: OpGraph | None = None
+    """For a model, the graph that the dependencies come from."""
 
 
 def check_declared_nodes(nodes: int, edges: int, options: ReadOptions) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +17,9 @@ class Format(NamedTuple):
     reader: str
     """`module.function`, imported only when a file needs it."""
     options: tuple[str, ...] = ()
-    magic: tuple[bytes, ...] = ()
-    """In lower case."""
-    suffix: str | None = None
+    magic: bytes = b"(?!)"
+    """A pattern for the first bytes."""
+    suffixes: tuple[str, ...] = ()
 
 
 COLUMNS = ("source", "target")
@@ -27,16 +28,31 @@ TEXT = Format(
     "text.reader.read_text",
     (*COLUMNS, "text_ids", "header", "delimiter", "comments", "encoding"),
 )
+TABLE = (*COLUMNS, "text_ids")
 FORMATS = (
-    Format("binary graph", "binary.read_binary", ("edge_width", "node_width"), suffix=".graph"),
-    Format("Parquet", "columnar.read_parquet", (*COLUMNS, "text_ids"), (b"par1\x15",), ".parquet"),
-    Format("Arrow", "columnar.read_arrow", (*COLUMNS, "text_ids"), (b"arrow1\0", b"\xff" * 4)),
-    Format("NumPy", "npy.read_npy", COLUMNS, (b"\x93numpy",)),
-    Format("sparse matrix", "matrices.read_sparse_npz", (), (b"pk\x03\x04",)),
     Format(
-        "Matrix Market", "matrices.read_matrix_market", (), (b"%%matrixmarket", b"%matrixmarket")
+        "binary graph", "binary.read_binary", ("edge_width", "node_width"), suffixes=(".graph",)
+    ),
+    Format("Python", "python.read_python", ("identifiers",), suffixes=(".py", ".pyi")),
+    Format(
+        "model",
+        "models.read_dependencies",
+        (),
+        rb"....TFL3|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]",
+        (".onnx", ".tflite"),
+    ),
+    Format("Parquet", "columnar.read_parquet", TABLE, rb"PAR1\x15", (".parquet",)),
+    Format("Arrow", "columnar.read_arrow", TABLE, rb"ARROW1\x00|\xff{4}"),
+    Format("NumPy", "npy.read_npy", COLUMNS, rb"\x93NUMPY"),
+    Format("sparse matrix", "matrices.read_sparse_npz", (), rb"PK\x03\x04"),
+    Format(
+        "Matrix Market",
+        "matrices.read_matrix_market",
+        (),
+        rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket",
     ),
 )
+MAX_NUM_NODES = 2**36
 COMMON_OPTIONS = ("undirected", "num_nodes", "progress")
 
 
@@ -44,8 +60,8 @@ def read_graph(path: PathName, **options: Any) -> Graph:
     """Read an edge list in any supported format. `"-"` is standard input.
 
     The options are `source`, `target`, `undirected`, `num_nodes`, `text_ids`, `header`,
-    `delimiter`, `comments`, `encoding`, `edge_width`, `node_width` and `progress`. A file that is
-    damaged or ambiguous raises `ValueError`.
+    `delimiter`, `comments`, `encoding`, `edge_width`, `node_width`, `identifiers` and `progress`.
+    A file that is damaged or ambiguous raises `ValueError`.
     """
     try:
         return read(path, ReadOptions(**options)).graph
@@ -61,7 +77,7 @@ def read(path: PathName, options: ReadOptions) -> Reading:
     name = os.fspath(path)
     try:
         with open_source(name) as source:
-            found = _find_format(source.head(64), format_suffix(Path(name)))
+            found = find_format(source.head(64), format_suffix(Path(name)))
             _check_options(found, options)
             module, _, function = found.reader.rpartition(".")
             reader = getattr(importlib.import_module(f"{__package__}.{module}"), function)
@@ -72,12 +88,14 @@ def read(path: PathName, options: ReadOptions) -> Reading:
         ) from None
 
 
-def _find_format(head: bytes, suffix: str) -> Format:
-    if not head:
+def find_format(head: bytes, suffix: str) -> Format:
+    """By the suffix where that names a format, and otherwise by the first 64 bytes."""
+    by_suffix = (item for item in FORMATS if suffix in item.suffixes)
+    by_content = (item for item in FORMATS if re.match(item.magic, head, re.DOTALL))
+    found = next(by_suffix, None) or next(by_content, TEXT)
+    if not head and found.name != "Python":
         raise ValueError("the file is empty: check the step that wrote or downloaded it")
-    head = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    matches = (item for item in FORMATS if item.suffix == suffix or head.startswith(item.magic))
-    return next(matches, TEXT)
+    return found
 
 
 def _check_options(found: Format, options: ReadOptions) -> None:
@@ -91,6 +109,8 @@ def _check_options(found: Format, options: ReadOptions) -> None:
 def _apply_common_options(reading: Reading, options: ReadOptions) -> Reading:
     graph = reading.graph
     if options.num_nodes is not None:
+        if not 0 <= options.num_nodes <= MAX_NUM_NODES:
+            raise ValueError(f"--num-nodes must be from 0 to {MAX_NUM_NODES:,}")
         has_names = graph.names is not None and len(graph.names) != options.num_nodes
         if has_names or graph.two_mode:
             kind = "is two-mode" if graph.two_mode else "names its nodes"

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
 from ..graph import Graph
 from .atomic import PathName, replacing
 from .binary import binary_pieces
@@ -68,6 +66,6 @@ def _without(graph: Graph, drop: set[str]) -> Graph:
         per_node = {name: getattr(graph, name) for name in ("names", "node_types", "node_features")}
         graph = graph.replace(nodes=None, src_nodes=None, **dict.fromkeys(per_node))
         if kept := {name: rows[graph.nodes] for name, rows in per_node.items() if rows is not None}:
-            src, dst = (np.searchsorted(graph.nodes, ends) for ends in (graph.src, graph.dst))
+            src, dst = graph.positions()
             graph = graph.replace(src=src, dst=dst, **kept)
     return graph

@@ -85,6 +85,26 @@ class Graph:
     def src_nodes(self) -> Array:
         return _listed(self.declared_src_nodes, (self.src,)) if self.two_mode else self.nodes
 
+    def positions(self) -> tuple[Array, Array]:
+        """`src` and `dst` as contiguous indices into `nodes`."""
+        if self.two_mode:
+            raise ValueError("the sides of a two-mode graph share id numbers: shift one side's ids")
+        nodes, ends = self.nodes, (self.src, self.dst)
+        if not self._counts_from_zero():
+            if nodes[0] >= 0 and is_dense(int(nodes[-1]), len(self.src)):
+                table = np.empty(int(nodes[-1]) + 1, np.int64)
+                table[nodes] = np.arange(len(nodes))
+                return table[self.src], table[self.dst]
+            ends = (np.searchsorted(nodes, self.src), np.searchsorted(nodes, self.dst))
+        return np.ascontiguousarray(ends[0]), np.ascontiguousarray(ends[1])
+
+    def ids_at(self, positions: Array) -> Array:
+        return positions if self._counts_from_zero() else self.nodes[positions]
+
+    def _counts_from_zero(self) -> bool:
+        nodes = self.nodes
+        return len(nodes) == 0 or bool(nodes[0] == 0 and nodes[-1] == len(nodes) - 1)
+
     def replace(self, **changes: Any) -> Graph:
         """A graph with some of the constructor's arguments changed."""
         fields = ("src", "dst", "names", "node_types", "edge_features", "node_features", "two_mode")

@@ -28,7 +28,15 @@ ROLES = (
     ("start", "end"),
 )
 # These are also plausible as ids, so a text file needs more evidence to take them for a header.
-WEAK_ROLES = (("u", "v"), ("i", "j"), ("row", "col"), ("row", "column"), ("user", "item"))
+WEAK_ROLES = (
+    ("u", "v"),
+    ("i", "j"),
+    ("row", "col"),
+    ("row", "column"),
+    ("user", "item"),
+    ("person", "friend"),
+    ("follower", "followee"),
+)
 NUMBERED = re.compile(r"(?:node|vertex|id|user|entity|protein|gene|person|name)(?:id)?([12ab])")
 FILLER = re.compile(r"^(?:node|vertex|id)+|(?:node|vertex|id|index|idx|name)+$")
 
@@ -39,6 +47,8 @@ def _plain(name: str) -> str:
 
 def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | None:
     """The columns that have one of the usual pairs of names."""
+    if list(header) == ["", "0", "1"]:  # What pandas writes for a frame without names.
+        return 1, 2
     plain = [_plain(name) for name in header]
     roles = [FILLER.sub("", name) for name in plain]
     for pair in ROLES + WEAK_ROLES * weak:
@@ -46,6 +56,16 @@ def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | No
         for names in (plain, roles):
             if all(names.count(role) == 1 for role in pair):
                 return names.index(pair[0]), names.index(pair[1])
+        # "target_user" and "source_user", or "user_from" and "user_to".
+        for at, name in enumerate(plain):
+            for rest in (name.removeprefix(pair[0]), name.removesuffix(pair[0])):
+                other = (
+                    name.replace(pair[0], pair[1], 1)
+                    if name.startswith(pair[0])
+                    else rest + pair[1]
+                )
+                if pair in ROLES and rest != name and rest.isalpha() and other in plain:
+                    return at, plain.index(other)
     numbered = [(m[1], at) for at, name in enumerate(plain) if (m := NUMBERED.fullmatch(name))]
     if weak and [mark for mark, _ in sorted(numbered)] in (["1", "2"], ["a", "b"]):
         return min(numbered)[1], max(numbered)[1]

@@ -12,6 +12,7 @@ from ..arrays.libraries import is_jax
 from ..backends import Backend
 from ..engine import degree_bucketing
 from .blocks import Block
+from .operations import operations_for
 
 PADDING = -1
 
@@ -78,7 +79,10 @@ def mailbox_layout(block: Block, lengths: Array | None, like: Array) -> Layout:
         lengths = xp.full_like(nodes, block.degree)
     elif tuple(lengths.shape) != (block.nodes,):
         raise ValueError(f"lengths must have shape ({block.nodes},), got {tuple(lengths.shape)}")
-    # Checking would wait for the device, so a bad length is only kept within the mailbox.
-    lengths = xp.clip(lengths, 0, block.degree)
+    else:
+        readable = operations_for(lengths, "lengths").readable(lengths)
+        if readable is not None and ((readable < 1) | (readable > block.degree)).any():
+            raise ValueError(f"lengths must be from 1 to the mailbox's {block.degree} slots")
+        lengths = lengths.clip(0, block.degree)  # On a device, checking would mean waiting.
     nodes, starts = xp.where(lengths > 0, nodes, PADDING), nodes * block.degree
     return Layout(nodes, xp.arange(block.slots, **place), starts, lengths)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -53,6 +53,9 @@ class Operations:
     def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
         return [array[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
+    def join(self, pieces: Sequence[Array]) -> Array:
+        return pieces[0] if len(pieces) == 1 else self.xp.concatenate(pieces)
+
     def keep_rows(self, array: Array, is_kept: Array) -> Array:
         """Zeros elsewhere."""
         mask = is_kept.reshape(-1, *[1] * (array.ndim - 1))
@@ -60,7 +63,7 @@ class Operations:
 
     def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
         """`count` rows of `fill`, with the rows of `pieces` put at `rows`."""
-        joined = self.xp.concatenate(pieces)
+        joined = self.join(pieces)
         out = self.xp.empty((count, *joined.shape[1:]), joined.dtype)
         out[...] = exact_fill(fill, joined.dtype.kind in "biu")
         out[rows] = joined
@@ -73,8 +76,8 @@ class Operations:
         """Contiguous, and a NumPy array if it is on the host."""
         return self.xp.ascontiguousarray(array)
 
-    def gpu_memory(self, like: Array) -> contextlib.AbstractContextManager[Any]:
-        """A `bucketing_kernels.reducers.cuda.Memory`, with the device of `like` made current."""
+    def gpu_memory(self, like: Array) -> Any:
+        """A `bucketing_kernels.reducers.cuda.Memory` for the device of `like`."""
         raise TypeError(f"reducers do not run on the device of these {self.library} arrays")
 
 
@@ -95,14 +98,12 @@ class CupyOperations(Operations):
         mark = np.iinfo(array.dtype).min if array.dtype.kind in "iu" else np.nan
         return self.xp.where(is_bad, array.dtype.type(mark), taken)
 
-    @contextlib.contextmanager
-    def gpu_memory(self, like: Array) -> Iterator[Any]:
+    def gpu_memory(self, like: Array) -> Any:
         def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
             return self.xp.zeros(shape, dtype or like.dtype)
 
-        with like.device:
-            stream = self.xp.cuda.get_current_stream().ptr
-            yield SimpleNamespace(index=like.device.id, stream=stream, zeros=zeros)
+        stream = self.xp.cuda.get_current_stream(like.device.id).ptr
+        return SimpleNamespace(index=like.device.id, stream=stream, zeros=zeros)
 
 
 class JaxOperations(Operations):
@@ -130,7 +131,7 @@ class JaxOperations(Operations):
         return cast(Sequence[Array], self.xp.split(array, list(accumulate(sizes))[:-1]))
 
     def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
-        joined = self.xp.concatenate(pieces)
+        joined = self.join(pieces)
         fill = exact_fill(fill, joined.dtype.kind in "biu")
         return self.xp.full((count, *joined.shape[1:]), fill, joined.dtype).at[rows].set(joined)
 
@@ -167,7 +168,7 @@ class TorchOperations(Operations):
         return array.masked_fill(~is_kept.reshape(-1, *[1] * (array.ndim - 1)), 0)
 
     def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
-        joined = self.xp.cat(pieces)
+        joined = self.join(pieces)
         fill = exact_fill(fill, not (joined.is_floating_point() or joined.is_complex()))
         return joined.new_full((count, *joined.shape[1:]), fill).index_copy_(0, rows.long(), joined)
 
@@ -178,15 +179,14 @@ class TorchOperations(Operations):
         array = array.detach().contiguous()
         return array.numpy() if array.is_cpu else array
 
-    @contextlib.contextmanager
-    def gpu_memory(self, like: Array) -> Iterator[Any]:
+    def gpu_memory(self, like: Array) -> Any:
         def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
             return like.new_zeros(shape, dtype=dtype and getattr(self.xp, dtype))
 
         if not like.is_cuda:
             super().gpu_memory(like)
         stream = self.xp.cuda.current_stream(like.device).cuda_stream
-        yield SimpleNamespace(index=like.get_device(), stream=stream, zeros=zeros)
+        return SimpleNamespace(index=like.get_device(), stream=stream, zeros=zeros)
 
 
 NUMPY, CUPY, JAX, TORCH = Operations(), CupyOperations(), JaxOperations(), TorchOperations()
@@ -202,6 +202,12 @@ def operations_for(array: Any, name: str) -> Operations:
     if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return CUPY
     raise TypeError(f"{name} must be a NumPy, CuPy, torch or JAX array, got {type(array).__name__}")
+
+
+def on_device_of(array: Array) -> Any:
+    """CuPy allocates on the current device, whatever the operands' is."""
+    is_cupy = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return array.device if is_cupy else contextlib.nullcontext()
 
 
 def misplaced(name: str, ids: Array, like: Array) -> ValueError:

@@ -18,7 +18,7 @@ from bucketing_kernels.reducers.work import CompileError, FaultError, Rows, Work
 from ..arrays.libraries import is_jax, is_torch, to_host
 from .blocks import Block, batch_blocks, cut_blocks
 from .layout import Layout, mailbox_layout
-from .operations import operations_for, outside_torch_compile
+from .operations import on_device_of, operations_for, outside_torch_compile
 
 
 class Reducer:
@@ -30,7 +30,7 @@ class Reducer:
         functools.update_wrapper(self, function)
         self.function = function
         self.gradient_function: Callable[..., None] | None = None
-        self.arguments: tuple[float, ...] = ()
+        self.arguments: tuple[float, ...] = function.__defaults__ or ()
         self.is_trusted = False
 
     def gradient(self, function: Callable[..., None]) -> Callable[..., None]:
@@ -56,7 +56,8 @@ class Reducer:
         block = Block(mailbox.shape[1], mailbox.shape[0])
         values = mailbox.reshape((block.slots, *mailbox.shape[2:]))
         job = Job(self, (block,), block.nodes, 0)
-        return job.apply(values, None, mailbox_layout(block, lengths, mailbox))
+        with on_device_of(mailbox):
+            return job.apply(values, None, mailbox_layout(block, lengths, mailbox))
 
     def __repr__(self) -> str:
         return f"<reducer {self.function.__name__}{self.arguments or ''}>"
@@ -82,6 +83,7 @@ def _restore(module: str, name: str, arguments: tuple[float, ...]) -> Reducer:
 def reducer(function: Callable[..., float]) -> Reducer:
     """Compile `function(messages)`, which gets one node's messages for one feature, in edge order,
     and returns a number. It may reorder or overwrite them. docs/reducers.md lists what it may use.
+    Globals that it reads are fixed when it is compiled: pass what varies by `with_arguments`.
     """
     return Reducer(function)
 
@@ -162,8 +164,7 @@ class Job(NamedTuple):
             else:
                 from bucketing_kernels.reducers import cuda
 
-                with operations.gpu_memory(values) as memory:
-                    cuda.run(work, memory)
+                cuda.run(work, operations.gpu_memory(values))
         except CompileError as error:
             raise TypeError(f"Numba cannot compile {name}: {error}") from None
         except FaultError as error:

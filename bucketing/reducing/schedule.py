@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..arrays.libraries import is_jax, is_torch, restore, to_host
 from ..backends import Backend
 from .blocks import Block, merge_blocks, next_power_of_two, power_of_two_blocks
 from .layout import Layout, exact_layout, padded_layout
-from .operations import operations_for, outside_torch_compile
+from .operations import Function, on_device_of, operations_for, outside_torch_compile
 from .reducer import Job, Reducer
 from .running import Run
 from .trees import leaves, map_leaves
@@ -41,6 +41,15 @@ class Shape:
     edge_capacity: int
     max_messages: int | None
     is_padded: bool = False
+
+
+def _on_own_device(method: Function) -> Function:
+    @functools.wraps(method)
+    def wrapper(self: Schedule, *arguments: Any, **options: Any) -> Any:
+        with on_device_of(self._layout.nodes):
+            return method(self, *arguments, **options)
+
+    return cast(Function, wrapper)
 
 
 class Schedule:
@@ -66,7 +75,8 @@ class Schedule:
         if max_messages is not None and operator.index(max_messages) < 1:
             raise ValueError(f"max_messages must be at least 1, got {max_messages}")
         flat = flat_ids("index", index)[0]
-        layout, blocks = exact_layout(flat, backend)
+        with on_device_of(flat):
+            layout, blocks = exact_layout(flat, backend)
         low, high = (int(layout.nodes.min()), int(layout.nodes.max())) if len(flat) else (0, -1)
         num_nodes = max(high + 1, 0) if num_nodes is None else operator.index(num_nodes)
         if num_nodes < 0:
@@ -119,6 +129,7 @@ class Schedule:
         return f"<Schedule of {self.num_nodes:,} nodes in {len(self):,} {kind}>"
 
     @outside_torch_compile
+    @_on_own_device
     def reduce(
         self,
         fn: Callable[..., Any],
@@ -144,6 +155,7 @@ class Schedule:
         return run.collect(fn, self._calls(run), False, self.num_nodes, fill)
 
     @outside_torch_compile
+    @_on_own_device
     def group_apply(
         self,
         fn: Callable[..., Any],
@@ -158,6 +170,7 @@ class Schedule:
         return run.collect(fn, self._calls(run), True, count, 0)
 
     @outside_torch_compile
+    @_on_own_device
     def padded(self, max_waste: float = 0.25, *, power_of_two: bool = False) -> Schedule:
         """A schedule with fewer buckets, whose functions are called as `fn(mailbox, lengths)`.
 

@@ -19,10 +19,10 @@ def order_edges(edges: Edges, xp: ModuleType = np) -> Ordering:
     listed = keys[:0] if edges.listed is None else edges.listed
     ids, key_slots, listed_slots = _number_nodes(keys, listed, xp)
 
-    degrees = xp.bincount(key_slots, minlength=len(ids)) if len(keys) else xp.zeros_like(ids)
+    degrees = count_values(key_slots, len(ids), xp)
     busy = xp.flatnonzero(degrees)
     busy_degrees = degrees[busy]
-    nodes_per_degree = xp.bincount(busy_degrees) if len(busy) else busy
+    nodes_per_degree = count_values(busy_degrees, int(degrees.max()) + 1, xp)
     by_degree = _stable_order(busy_degrees, len(nodes_per_degree), xp)
     slots = busy[by_degree]
 
@@ -51,6 +51,15 @@ def order_edges(edges: Edges, xp: ModuleType = np) -> Ordering:
         edge_counts.astype(dtype, copy=False),
         tuple(column.astype(dtype, copy=False) for column in columns),
     )
+
+
+def count_values(values: Array, length: int, xp: ModuleType) -> Array:
+    if xp is np:
+        return np.bincount(values, minlength=length)
+    # Before 14.3, cupy.bincount writes out of bounds with millions of bins.
+    counts = xp.zeros(length, np.int32)
+    xp.add.at(counts, values, 1)
+    return counts
 
 
 def _number_nodes(keys: Array, listed: Array, xp: ModuleType) -> tuple[Array, Array, Array]:

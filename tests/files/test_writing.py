@@ -14,6 +14,7 @@ GRAPHS = {
     "isolated nodes": Graph([1], [2], range(1, 6)),
     "two-mode": Graph([0, 1], [3, 0], 5, src_nodes=3),
     "names": Graph([0, 2], [1, 1], names=["Doe, J", "Zoë", "a;b c"]),
+    "like a header": Graph([0, 1], [1, 0], names=["source", "target"]),
     "numerals": Graph([0, 2], [1, 1], names=["1", "2.5", "03"]),
 }
 

@@ -1,34 +1,4 @@
-import numpy as np
 import pytest
-import torch
-
-from bucketing_kernels.cuda.device import import_cupy
-
-
-def to_jax(array):
-    import jax.numpy as jnp
-
-    return jnp.asarray(array)
-
-
-LIBRARIES = {
-    "numpy": np.asarray,
-    "torch": torch.tensor,
-    "jax": to_jax,
-    "cupy": lambda array: import_cupy().asarray(array),
-    "torch on cuda": lambda array: torch.tensor(array, device="cuda"),
-}
-
-
-@pytest.fixture(
-    params=[
-        pytest.param(name, marks=[pytest.mark.gpu] * (name in ("cupy", "torch on cuda")))
-        for name in LIBRARIES
-    ]
-)
-def array(request):
-    """Makes an array of one library."""
-    return lambda values: LIBRARIES[request.param](np.asarray(values))
 
 
 @pytest.fixture

@@ -164,7 +164,13 @@ def test_a_fault_points_at_the_users_line(function, error, line, node, device):
     assert traceback.extract_tb(caught.tb)[-1].line.startswith(line)
 
 
-def test_what_numba_cannot_compile():
+def test_defaults_and_bad_lengths():
+    assert reducer(lambda messages, k=2: messages[k])(np.array([[5.0, 6, 7]])).tolist() == [7]
+    with pytest.raises(ValueError, match="lengths must be from 1 to"):
+        reducers.median(np.ones((2, 3)), np.array([1, 4]))
+
+
+def test_what_numba_cannot_compile(device):
     @reducer
     def unknown(messages):
         return messages.no_such_method()
@@ -172,7 +178,7 @@ def test_what_numba_cannot_compile():
     with pytest.raises(
         TypeError, match=r"(?s)compile unknown \(.*test_reducers.py.*no_such_method"
     ):
-        unknown(np.ones((1, 1)))
+        unknown(torch.ones(1, 1, device=device))
     with pytest.raises(TypeError, match="must return one number"):
         reducer(lambda messages: messages)(np.ones((1, 1)))
 

@@ -10,26 +10,26 @@ from bucketing_kernels.ordering import Array
 from ...graph import Graph
 from ...graph.names import RowError
 from ..options import ReadOptions
-from .layout import Layout
+from .layout import MAX_TITLE_ROWS, Layout
 from .syntax import INTEGER, NUMBER
 
 MIN_ROWS_TO_DOUBT = 20
+MAX_NAMES_TO_DOUBT = 10_000  # In a larger file, such a row is reported as a typo.
 RARE = 0.01
 
 
 def starts_with_counts(src: Array, dst: Array) -> bool:
     """Whether the first row gives the numbers of nodes and of further rows, and is no edge."""
-    if len(src) < 2 or len(src) - 1 not in (src[0], dst[0]):
+    if len(src) < 2 or dst[0] != len(src) - 1:
         return False
     nodes = Graph(src[1:], dst[1:]).nodes
-    first = [int(src[0]), int(dst[0])]
-    return sorted(first) == sorted([len(nodes), len(src) - 1]) and not np.isin(first, nodes).all()
+    return bool(src[0] == len(nodes)) and not np.isin([src[0], dst[0]], nodes).all()
 
 
 def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) -> None:
     """A skipped row must not be a damaged edge."""
     for line, fields in layout.titles:
-        fields = [field for field in fields if field]
+        fields = re.findall(r"[^\s,;|]+", " ".join(fields))  # It may have another separator.
         if all(map(INTEGER.fullmatch, fields)):
             counts = {str(len(src))} | (
                 {str(len(Graph(src, dst).nodes))} if len(fields) == 1 else set()
@@ -41,8 +41,8 @@ def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) ->
             is_edge = layout.header is None and any((names == field).any() for field in fields[:2])
         if is_edge:
             raise ValueError(
-                f"line {line} has {len(fields)} of the {layout.width} columns of the other rows, "
-                "and looks like an edge: correct it or, if it is a title, put # before it"
+                f"line {line} has other columns or separators than the rest, but looks like an "
+                "edge: correct it or, if it is a title, put # before it"
             )
 
 
@@ -53,6 +53,12 @@ def check_text_header(
     ask = "may be a header or an edge: say which with --header or --no-header"
     if layout.is_header_guessed:
         raise ValueError(f"line {layout.skipped_lines} {ask}")
+    if not options.text_ids and len(names) <= MAX_NAMES_TO_DOUBT:
+        is_text = np.array([not NUMBER.fullmatch(name) for name in names], bool)
+        rows = np.flatnonzero(is_text[src] | is_text[dst])
+        if 0 < len(rows) <= len(src) - 2 and rows[-1] == len(rows) - 1 < MAX_TITLE_ROWS:
+            remedy = "put # before it if it is a title, or give --text-ids"
+            raise RowError(0, f"is text above rows of integers: {remedy}")
     if layout.header is not None:
         for_src, for_dst = (names == layout.header[end] for end in layout.ends)
         if for_src.any() and for_dst.any() and (again := for_src[src] & for_dst[dst]).any():

@@ -19,6 +19,7 @@ WHOLE = rf'^({INTEGER}|"{INTEGER}"|{WHOLE_WITH_POINT})$'  # Between tabs, quotes
 SAVETXT = r"^-?[0-9]\.[0-9]{18}e\+[0-9]{2}$"  # NumPy's default, which rounds nothing.
 FRACTION = r"^[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+\.|[0-9][eE][-+][0-9]+)$"
 GROUPED = r"^[-+]?[0-9]{1,3}([\pZ,'][0-9]{3})+$"
+WRAPPED = r"^[(\[\x{FEFF}]*-?[0-9]+([)\],:;]*|\s+#.*)$"
 MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
 AS_TEXT = "or read all ids as text with --text-ids"
 
@@ -44,7 +45,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
     is_whole, is_savetxt = matching(WHOLE), matching(SAVETXT)
     is_fraction, is_missing = matching(FRACTION) & ~is_whole & ~is_savetxt, matching(MISSING)
     is_grouped = matching(GROUPED)
-    is_text = ~(is_whole | is_savetxt | is_fraction | is_missing | is_grouped)
+    is_wrapped = matching(WRAPPED) & ~matching(r"^-?[0-9]+$")
+    is_text = ~(is_whole | is_savetxt | is_fraction | is_missing | is_grouped | is_wrapped)
     if is_text.any():
         is_other = ~(is_whole | is_savetxt)
         if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_SHARE * ids:
@@ -52,6 +54,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
         raise fault(is_other, "is not an integer, as nearly all others are: correct it")
     if is_missing.any():
         raise fault(is_missing, "marks a missing id: fill it in or remove the edge")
+    if is_wrapped.any():
+        raise fault(is_wrapped, "has stray marks around a number: remove them")
     if is_grouped.any():
         raise fault(is_grouped, "has a thousands separator: write ids as plain digits")
 

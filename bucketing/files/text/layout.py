@@ -193,15 +193,13 @@ def _find_first_edge(
         first = next((row for row, fields in enumerate(rows) if has_numbers(fields)), 0)
         if first and is_full(rows[first - 1]):
             return first, rows[first - 1], True
-        if first and not starts_with_integers(rows[first - 1]) and len(rows[first - 1]) > 2:
-            return first, None, True
         return first, None, any(map(is_full, rows[:first]))
     first = next((row for row, fields in enumerate(rows) if len(fields) == width), 0)
     return first if first <= MAX_TITLE_ROWS else 0, None, False
 
 
 def _is_weak_header(rows: list[list[str]], row: int, options: ReadOptions) -> bool:
-    """ "node1,node2" is a header unless the ids below look like it, as "node3" does."""
+    """A row such as node1,node2 is a header unless the ids below look like it."""
     if not _is_header(rows[row], options, weak=True):
         return False
     ends = named_ends(rows[row]) or ()

@@ -62,7 +62,9 @@ class _Reader:
         may_have_counts = names is None and layout.header is None and options.header is None
         if may_have_counts and doubts.starts_with_counts(src, dst):
             src, dst = src[1:], dst[1:]
-            notes.append(f"line {layout.skipped_lines + 1} holds counts, not an edge")
+            notes.append(
+                f"line {layout.skipped_lines + 1} holds counts (--no-header reads an edge)"
+            )
         if layout.width > 2:
             chosen = [layout.header[end] if layout.header else end for end in layout.ends]
             notes.append(f"edges go from column {chosen[0]!r} to column {chosen[1]!r}")
@@ -101,7 +103,8 @@ class _Reader:
         return values.take(src, out=src), values.take(dst, out=dst), None
 
     def check_text(self, src: Array, dst: Array, names: Array) -> None:
-        doubts.check_text_header(self.layout, src, dst, names, self.options)
+        if not self.layout.declared.text_ids:  # Then we wrote it, and there is nothing to doubt.
+            doubts.check_text_header(self.layout, src, dst, names, self.options)
         if self.options.comments is None:
             doubts.check_comments(self.layout.leading_comments, self.layout)
             doubts.check_comments(self.lines_of(self.doubtful_blocks), self.layout)

@@ -69,16 +69,18 @@ def run(work: Work, memory: Memory) -> None:
     arrays = (values, gather, *work[6:10], upstream, work.out, scratch, flags)
     with cuda.gpus[memory.index]:
         views = [_view(array) for array in arrays]
+        arguments = (0.0, *work.arguments)  # An empty tuple cannot be passed.
+        try:
+            kernel = kernel.specialize(*views, (0,) * 5, arguments)
+        except Exception as error:  # Numba raises several unrelated types.
+            raise CompileError(str(error)) from None
         stream = cuda.external_stream(memory.stream) if memory.stream else 0
         for rows, width in zip(batches, widths, strict=True):
             for first in range(0, features, width):
                 columns = min(width, features - first)
                 blocks = math.ceil((rows.stop - rows.first) * columns / THREADS)
                 place = (rows.first, rows.stop, rows.first_slot, first, columns)
-                try:
-                    kernel[blocks, THREADS, stream](*views, place, (0.0, *work.arguments))
-                except cuda.core.errors.NumbaError as error:
-                    raise CompileError(str(error)) from None
+                kernel[blocks, THREADS, stream](*views, place, arguments)
     if not work.is_trusted and flags.any():  # Synchronizes.
         raise FaultError(*divmod(int(flags.argmax()), features))
 

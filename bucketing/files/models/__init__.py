@@ -1,0 +1,70 @@
+"""ONNX and TFLite models."""
+
+import mmap
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...graph.operators import OpGraph
+from ..atomic import PathName
+from ..options import Reading, ReadOptions
+
+if TYPE_CHECKING:
+    from ..source import Source
+
+TFLITE_MARK = b"TFL3"
+
+
+class Model(NamedTuple):
+    format: str
+    subgraphs: list[OpGraph]
+    """The main one first."""
+
+
+def read_model(model: PathName | bytes) -> Model:
+    """Load a model by its content. Weights in other files are never opened, and have no value."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _parse(bytes(model))
+    from ..source import open_source
+
+    try:
+        with open_source(os.fspath(model)) as source:
+            return _load(source)
+    except ValueError as error:
+        raise ValueError(f"{Path(model)}: {error}") from None
+
+
+def read_dependencies(source: "Source", options: ReadOptions) -> Reading:
+    model = _load(source)
+    main, nested = model.subgraphs[0], len(model.subgraphs) - 1
+    notes = (f"this is the model's main graph, without its {nested} other subgraphs",) * (
+        nested > 0
+    )
+    return Reading(main.dependencies(), notes, operators=main)
+
+
+def _load(source: "Source") -> Model:
+    with source.plain_path() as path, path.open("rb") as file:
+        is_empty = path.stat().st_size == 0
+        return _parse(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _parse(data: Any) -> Model:
+    kind = "TFLite" if data[4:8] == TFLITE_MARK else "ONNX"
+    try:
+        if kind == "TFLite":
+            from .tflite_model import ERRORS, subgraphs
+        else:
+            from .onnx_model import ERRORS, subgraphs
+    except ImportError as error:
+        raise ImportError(
+            f"reading {kind} needs its package: pip install {kind.lower()}"
+        ) from error
+    try:
+        return Model(kind, subgraphs(data))
+    except ERRORS as error:
+        what = "a TFLite model" if kind == "TFLite" else "ONNX, and it lacks TFLite's mark"
+        raise ValueError(
+            f"it cannot be read as {what} ({error}): it is damaged or truncated, so export or "
+            "download it again"
+        ) from None

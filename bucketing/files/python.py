@@ -1,0 +1,22 @@
+"""A Python file as its syntax tree."""
+
+from ..graph.syntax import ast_graph
+from .options import Reading, ReadOptions
+from .source import Source
+
+MAX_SOURCE_BYTES = 1 << 25  # Parsing takes hundreds of times as much memory.
+
+
+def read_python(source: Source, options: ReadOptions) -> Reading:
+    with source.plain_path() as path:
+        if path.stat().st_size > MAX_SOURCE_BYTES:
+            raise ValueError(
+                f"it is over the limit of {MAX_SOURCE_BYTES:,} bytes of source: split it"
+            )
+        code = path.read_bytes()
+    try:
+        return Reading(ast_graph(code, identifiers=options.identifiers))
+    except SyntaxError as error:
+        raise ValueError(
+            f"line {error.lineno} is not valid Python ({error.msg}): correct it"
+        ) from None
