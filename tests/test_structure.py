@@ -1,0 +1,71 @@
+"""The direction of imports, and the examples in the docs."""
+
+import ast
+import importlib.util
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from .processes import ROOT, run_code
+
+# Each may import only from those before it.
+LAYERS = ["arrays", "backends", "engine", "graph", "orders", "pictures", "reducing", "reducers"]
+LAYERS += ["dgl", "pyg", "files", "distributed", "command", "__main__"]
+
+
+def imports(path, package):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for path in (ROOT / "bucketing").rglob("*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        for name in imports(path, ".".join(parts[:-1])) if parts[1] != "__init__" else ():
+            if name.startswith("bucketing.") and LAYERS.index(name.split(".")[1]) > LAYERS.index(parts[1]):
+                wrong.append((path.name, name))
+    for path in (ROOT / "kernels").rglob("*.py"):
+        names = imports(path, ".".join(path.relative_to(ROOT / "kernels").parts[:-1]))
+        wrong += [(path.name, name) for name in names if re.match(r"(bucketing|torch|jax|pyarrow)\b", name)]
+    assert wrong == []
+
+
+EXAMPLES = [
+    pytest.param(code, id=page.name)
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_the_examples_in_the_docs_hold(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "assert " in code
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.needs_dev_tools
+def test_the_wheel_is_whole_and_runs(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    packages = {path.parent.name for path in tmp_path.glob("*/py.typed")}
+    assert packages == {"bucketing", "bucketing_kernels"}
+    assert not (tmp_path / "kernels").exists()
+    code = """
+        import bucketing_kernels.cuda.source as source, bucketing.command as command
+        print(source.__file__, command.__file__, "order_in_block" in source.cuda_source())
+        command.app(["demo", "--edges", "100"])
+    """
+    *paths, has_kernels = run_code(code, cwd=tmp_path).splitlines()[0].split()
+    assert all(path.startswith(str(tmp_path)) for path in paths)
+    assert has_kernels == "True"
