@@ -30,11 +30,17 @@ def test_imports_point_one_way():
     for path in (ROOT / "bucketing").rglob("*.py"):
         parts = path.relative_to(ROOT).with_suffix("").parts
         for name in imports(path, ".".join(parts[:-1])) if parts[1] != "__init__" else ():
-            if name.startswith("bucketing.") and LAYERS.index(name.split(".")[1]) > LAYERS.index(parts[1]):
+            if name.startswith("bucketing.") and LAYERS.index(name.split(".")[1]) > LAYERS.index(
+                parts[1]
+            ):
                 wrong.append((path.name, name))
     for path in (ROOT / "kernels").rglob("*.py"):
         names = imports(path, ".".join(path.relative_to(ROOT / "kernels").parts[:-1]))
-        wrong += [(path.name, name) for name in names if re.match(r"(bucketing|torch|jax|pyarrow)\b", name)]
+        wrong += [
+            (path.name, name)
+            for name in names
+            if re.match(r"(bucketing|torch|jax|pyarrow)\b", name)
+        ]
     assert wrong == []
 
 
@@ -54,7 +60,16 @@ def test_the_examples_in_the_docs_hold(code, tmp_path, monkeypatch):
 
 @pytest.mark.needs_dev_tools
 def test_the_wheel_is_whole_and_runs(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    build = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target",
+        "wheel",
+        "--directory",
+        tmp_path,
+    ]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)
