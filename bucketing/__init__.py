@@ -10,7 +10,7 @@ from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_n
 from .files.binary import deserialize_graph, serialize_graph
 from .files.models import Model, read_model
 from .files.reading import read_graph
-from .files.schedules import load_names, load_schedule, save_schedule
+from .files.schedules import load_bucket, load_names, load_schedule, save_schedule
 from .files.writing import write_graph
 from .graph import Graph
 from .graph.builder import GraphBuilder, tree_graph
@@ -42,6 +42,7 @@ __all__ = [
     "get_num_threads",
     "group_edge_by_node_degree",
     "levels",
+    "load_bucket",
     "load_names",
     "load_schedule",
     "post_order",
@@ -61,6 +62,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """These modules import heavy libraries, and so are loaded on first use."""
-    if name in ("dgl", "pyg"):
+    if name in ("dgl", "distributed", "pyg"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -39,11 +39,10 @@ class Levels(Sequence[Array]):
 
 def levels(graph: Graph) -> Levels:
     """Each level holds, ascending, the nodes whose inputs are all in earlier ones."""
-    from bucketing_kernels.cpu.traversal import sort_by_level
+    from bucketing_kernels.cpu.passes import group_by
 
-    own = level_of_each_node(graph)
-    bounds = np.concatenate([[0], np.bincount(own).cumsum()])
-    return Levels(graph.ids_at(sort_by_level(own, bounds)), bounds)
+    order, bounds = group_by(level_of_each_node(graph))
+    return Levels(graph.ids_at(order), bounds)
 
 
 def level_of_each_node(graph: Graph) -> Array:

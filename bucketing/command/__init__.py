@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -15,6 +15,7 @@ from ..graph import Graph
 from ..pictures import Colouring, to_dot
 from .inputs import check_outputs, print_notes, read_with_progress, reads_a_graph
 from .jobs import Request, run_job
+from .large import check_fits_in_memory, run_large_job
 from .orders import print_levels, write_dot
 from .samples import power_law
 
@@ -35,6 +36,10 @@ Plot = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 
 
+def _dask(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Larger than memory")
+
+
 def _add_job(name: Literal["schedule", "group"], description: str) -> None:
     @app.command(name, help=description)
     @reads_a_graph
@@ -42,14 +47,34 @@ def _add_job(name: Literal["schedule", "group"], description: str) -> None:
         file: File,
         by: By = "dst",
         backend: BackendOption = "auto",
-        out: Out = None,
+        out: Annotated[
+            str | None, typer.Option(help="An .npz file or, with Dask, a folder.")
+        ] = None,
         plot: Plot = None,
         json: Json = False,
+        memory: Annotated[
+            str | None, _dask("Work in parts within this budget, such as 2GB.")
+        ] = None,
+        scheduler: Annotated[str | None, _dask("The address of a running cluster.")] = None,
+        edge_ids: Annotated[
+            str | None, _dask("The column of edge ids; row numbers by default.")
+        ] = None,
+        dashboard: Annotated[
+            bool, _dask("Serve Dask's dashboard on loopback.", "--dashboard")
+        ] = False,
         *,
         options: ReadOptions,
     ) -> None:
-        check_outputs(file, out, plot)
-        request = Request(name, by, backend, out, plot, json)
+        request = Request(name, by, backend, None if out is None else Path(out), plot, json)
+        if memory or scheduler:
+            check_outputs("-" if "://" in file else file, plot)
+            cluster = {"memory": memory, "scheduler": scheduler, "dashboard": dashboard}
+            run_large_job(request, file, out, options, edge_ids=edge_ids, **cluster)
+            return
+        if edge_ids or dashboard:
+            raise ValueError("--edge-ids and --dashboard need --memory or --scheduler")
+        check_fits_in_memory(file)
+        check_outputs(file, request.out, plot)
         run_job(request, Path(file).name, lambda: read_with_progress(file, options))
 
 
@@ -152,6 +177,8 @@ def main() -> None:
         is_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
         sys.exit(f"error: {place}{error.strerror or error}{': check the path' * is_path}")
     except MemoryError as error:
-        sys.exit(f"error: out of memory ({error}): use a smaller graph or a larger machine")
+        sys.exit(
+            f"error: out of memory ({error}): schedule and group can work in parts, with --memory"
+        )
     except (ValueError, ImportError, RuntimeError) as error:
         sys.exit(f"error: {error}")

@@ -26,13 +26,17 @@ class Request(NamedTuple):
     as_json: bool
 
 
-def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+def check_request(request: Request) -> None:
     if request.plot:
         from .plot import check_plot_path
 
         check_plot_path(request.plot)
     if request.backend == "cuda":  # Without a GPU, fail before a long read.
         degree_bucketing(None, [], backend="cuda")
+
+
+def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+    check_request(request)
     started = time.perf_counter()
     reading = read()
     graph = reading.graph if request.by == "dst" else reading.graph.reversed()
@@ -46,13 +50,8 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
     result = _bucket(request.job, graph, backend)
     seconds = time.perf_counter() - started
 
-    buckets = _list_buckets(result)
     if request.out:
         save_schedule(result, request.out, graph.names)
-    if request.plot:
-        from .plot import draw_buckets
-
-        draw_buckets(buckets, title, request.plot)
     notes = list(reading.notes)
     if (
         graph.names is not None
@@ -63,6 +62,26 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
         notes.append("ids are text, and are numbered by first appearance")
     if graph.two_mode:
         notes.append(f"the graph is two-mode, and only the {request.by} side's nodes count")
+    timing = f"Read in {duration(read_seconds)}, bucketed in {duration(seconds)} on {backend}"
+    if backend != "numpy":
+        timing += " (loading its kernels included)"
+    present(request._replace(backend=backend), title, result, edges, nodes, notes, timing)
+
+
+def present(
+    request: Request,
+    title: str,
+    result: DegreeBuckets | EdgeGroups,
+    edges: int,
+    nodes: int,
+    notes: list[str],
+    timing: str,
+) -> None:
+    buckets = _list_buckets(result)
+    if request.plot:
+        from .plot import draw_buckets
+
+        draw_buckets(buckets, title, request.plot)
     if request.as_json:
         fields = {
             name: array.tolist()
@@ -71,14 +90,17 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
         }
         print(
             json.dumps(
-                {"edges": edges, "nodes": nodes, **fields, "backend": backend, "notes": notes}
+                {
+                    "edges": edges,
+                    "nodes": nodes,
+                    **fields,
+                    "backend": request.backend,
+                    "notes": notes,
+                }
             )
         )
     else:
         heading = f"{title}: {edges:,} edges, {nodes:,} nodes"
-        timing = f"Read in {_duration(read_seconds)}, bucketed in {_duration(seconds)} on {backend}"
-        if backend != "numpy":
-            timing += " (loading its kernels included)"
         print_summary(heading, notes, buckets, request.by, timing)
 
 
@@ -97,5 +119,5 @@ def _list_buckets(result: DegreeBuckets | EdgeGroups) -> list[Bucket]:
     return list(map(Bucket, result.degrees.tolist(), counts.tolist()))
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"

@@ -20,10 +20,33 @@ MAX_WIDTH = 1 << 24
 WRITE_BYTES = 1 << 24
 
 
-def _record(width: int, option: str) -> np.dtype[Any]:
+def record_dtype(width: int, option: str) -> np.dtype[Any]:
     if not 0 <= width <= MAX_WIDTH:
         raise ValueError(f"{option} must be from 0 to {MAX_WIDTH:,}, got {width}")
     return np.dtype([("first", "<i4"), ("second", "<i4"), ("features", "<f4", (width,))])
+
+
+def checked_counts(header: Any, size: int, edge_width: int, node_width: int) -> tuple[int, int]:
+    """The numbers of edges and nodes, if they fit the size of the whole."""
+    edge_record, node_record = (
+        record_dtype(edge_width, "edge_width"),
+        record_dtype(node_width, "node_width"),
+    )
+    if size < HEADER.size:
+        raise ValueError(f"expected at least the {HEADER.size} bytes of a header, got {size}")
+    edge_count, node_count = HEADER.unpack_from(header)
+    nodes_start = HEADER.size + edge_count * edge_record.itemsize
+    expected = nodes_start + node_count * node_record.itemsize
+    if edge_count < 0 or node_count < 0 or size != expected:
+        cause = "it is truncated" if size < expected else "it has trailing bytes"
+        advice = f"{cause}, or its widths differ: set --edge-width and --node-width"
+        if edge_count < 0 or node_count < 0:
+            advice = "a count is negative, so it is damaged or in another format"
+        raise ValueError(
+            f"the header gives {edge_count} edges and {node_count} nodes, so with widths "
+            f"{edge_width} and {node_width} expected {expected} bytes, got {size}; {advice}"
+        )
+    return edge_count, node_count
 
 
 def deserialize_graph(
@@ -31,21 +54,14 @@ def deserialize_graph(
 ) -> Graph:
     """A graph whose arrays are views of `buffer`. The widths are the features in each record."""
     data = np.frombuffer(buffer, np.uint8)
-    edge_record, node_record = _record(edge_width, "edge_width"), _record(node_width, "node_width")
-    if len(data) < HEADER.size:
-        raise ValueError(f"expected at least the {HEADER.size} bytes of a header, got {len(data)}")
-    edge_count, node_count = HEADER.unpack_from(data.data)
+    edge_count, node_count = checked_counts(
+        data[: HEADER.size].data, len(data), edge_width, node_width
+    )
+    edge_record, node_record = (
+        record_dtype(edge_width, "edge_width"),
+        record_dtype(node_width, "node_width"),
+    )
     nodes_start = HEADER.size + edge_count * edge_record.itemsize
-    expected = nodes_start + node_count * node_record.itemsize
-    if edge_count < 0 or node_count < 0 or len(data) != expected:
-        cause = "it is truncated" if len(data) < expected else "it has trailing bytes"
-        advice = f"{cause}, or its widths differ: set --edge-width and --node-width"
-        if edge_count < 0 or node_count < 0:
-            advice = "a count is negative, so it is damaged or in another format"
-        raise ValueError(
-            f"the header gives {edge_count} edges and {node_count} nodes, so with widths "
-            f"{edge_width} and {node_width} expected {expected} bytes, got {len(data)}; {advice}"
-        )
     edges = data[HEADER.size : nodes_start].view(edge_record)
     nodes = data[nodes_start:].view(node_record)
     per_node: dict[str, Any] = {
@@ -114,7 +130,7 @@ def _records(
         if features.ndim != 2 or features.dtype.kind not in "biuf":
             raise ValueError(f"{kind}_features must be a table of numbers for the binary format")
         width = features.shape[1]
-    record = _record(width, f"{kind}_width")
+    record = record_dtype(width, f"{kind}_width")
     step = max(WRITE_BYTES // record.itemsize, 1)
     for start in range(0, len(first), step):
         rows = slice(start, start + step)

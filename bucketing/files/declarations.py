@@ -78,6 +78,13 @@ class Declarations:
         stored |= {flag: True for flag in ("two_mode", "text_ids") if getattr(self, flag)}
         return json.dumps({"version": FORMAT_VERSION} | stored) if stored else None
 
+    def check_edge_count(self, rows: int) -> None:
+        if rows < self.edges:
+            raise ValueError(
+                f"its header declares {self.edges:,} edges, but it has {rows:,}, so it looks "
+                "truncated: download it again or, if that is meant, remove the line with the counts"
+            )
+
     def reading(
         self,
         src: Array,
@@ -86,11 +93,7 @@ class Declarations:
         options: ReadOptions,
         edge_features: Array | None = None,
     ) -> Reading:
-        if len(src) < self.edges:
-            raise ValueError(
-                f"its header declares {self.edges:,} edges, but it has {len(src):,}, so it looks "
-                "truncated: download it again or, if that is meant, remove the line with the counts"
-            )
+        self.check_edge_count(len(src))
         if names is None:
             for side in (self.nodes, self.src_nodes):
                 check_declared_nodes(side.stop - side.start if side else 0, len(src), options)

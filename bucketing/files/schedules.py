@@ -1,5 +1,6 @@
 """The five arrays as an `.npz` file."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ..arrays.ids import flat_ids
 from ..arrays.libraries import to_host
 from ..engine import DegreeBuckets, EdgeGroups
 from .atomic import PathName, replacing
+from .sharded import load_sharded
 
 FORMAT_VERSION = 1
 MAX_PADDED_NAME_BYTES = 1 << 26
@@ -46,13 +48,21 @@ def _name_arrays(names: Any) -> dict[str, Array]:
 
 
 def load_schedule(path: PathName) -> DegreeBuckets | EdgeGroups:
-    """What `save_schedule` wrote, as NumPy arrays."""
+    """What `save_schedule` wrote, as NumPy arrays, or lazily the folder of a distributed run."""
+    if os.path.isdir(path) or "://" in os.fspath(path):
+        return load_sharded(path)
 
     def fields(stored: Any) -> DegreeBuckets | EdgeGroups:
         kind = DegreeBuckets if "mids" in stored else EdgeGroups
         return kind(*(stored[name] for name in kind._fields))
 
     return _load(path, fields)
+
+
+def load_bucket(folder: PathName, degree: int) -> DegreeBuckets | EdgeGroups:
+    """One bucket of a distributed run's result, without reading the others."""
+    result = load_sharded(folder, degree)
+    return type(result)(*map(np.asarray, result))
 
 
 def load_names(path: PathName) -> Array | None:

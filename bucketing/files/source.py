@@ -62,9 +62,11 @@ def open_source(name: str) -> Iterator[Source]:
             path = stack.enter_context(_spooled(sys.stdin.buffer))
         elif not path.is_file():  # A pipe. For a folder or nothing, `open` says so.
             path = stack.enter_context(_spooled(stack.enter_context(path.open("rb"))))
-        magic = Source(path, None).head(4)
-        kinds = (kind for start, kind in COMPRESSIONS.items() if magic.startswith(start))
-        yield Source(path, next(kinds, None))
+        yield Source(path, compression_of(Source(path, None).head(4)))
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((kind for start, kind in COMPRESSIONS.items() if head.startswith(start)), None)
 
 
 @contextlib.contextmanager

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from bucketing_kernels.ordering import Array, is_dense
+from bucketing_kernels.threads import run_tasks
 
 from ..arrays.ids import IdArray, flat_ids
 from ..arrays.libraries import to_host
 from .columns import ColumnChoice
 
 Nodes = int | range | IdArray
+THREADS_FROM_IDS = 1 << 19
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -243,11 +245,16 @@ def _distinct(arrays: tuple[Array, ...]) -> Array:
     dtype, count = np.result_type(*arrays), sum(map(len, arrays))
     if count == 0:
         return np.empty(0, dtype)
-    high = max(int(array.max()) for array in arrays)
-    if min(array.min() for array in arrays) >= 0 and is_dense(high, count):
-        occurs = np.zeros(high + 1, bool)
-        for array in arrays:
-            occurs[array] = True
+    each = run_tasks if count > THREADS_FROM_IDS else lambda work, tasks: list(map(work, tasks))
+    lows, highs = zip(*each(lambda ids: (int(ids.min()), int(ids.max())), arrays), strict=True)
+    if min(lows) >= 0 and is_dense(max(highs), count):
+
+        def mark(ids: Array) -> Array:
+            occurs = np.zeros(max(highs) + 1, bool)
+            occurs[ids] = True
+            return occurs
+
+        occurs = functools.reduce(np.logical_or, each(mark, arrays))
         return np.flatnonzero(occurs).astype(dtype, copy=False)
     ids = np.concatenate(arrays)
     ids.sort()  # Several times faster than np.unique, which hashes first.

@@ -1,8 +1,10 @@
 """A text file as UTF-8 blocks of whole lines."""
 
 import codecs
+import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,33 +21,42 @@ class LongLineError(ValueError):
 
 
 def read_blocks(source: Source, options: ReadOptions) -> Iterator[bytes]:
-    """Each block ends with a line's end, and none splits a CRLF."""
     size = source.path.stat().st_size
     with source.open() as (stream, position):
-        try:
-            if options.encoding:
-                stream = pa.transcoding_input_stream(
-                    pa.input_stream(stream), options.encoding, "utf-8"
-                )
-            rest, is_first = b"", True
-            while data := stream.read(BLOCK_BYTES):
-                if is_first:
-                    data, is_first = data.removeprefix(codecs.BOM_UTF8), False
-                end = data.rfind(b"\n") + 1
-                end = data.rfind(b"\r", end, -1) + 1 or end
-                if end:
-                    yield rest + memoryview(data)[:end]
-                    rest = data[end:]
-                elif len(rest := rest + data) > MAX_LINE_BYTES:
-                    raise LongLineError
-                if options.progress:
-                    options.progress(position(), size)
-        except (UnicodeError, LookupError) as error:
-            raise ValueError(
-                f"it cannot be read as {options.encoding} ({error}): correct --encoding"
-            ) from None
+        for block in cut_into_blocks(stream, options.encoding):
+            yield block
+            if options.progress:
+                options.progress(position(), size)
+
+
+def cut_into_blocks(stream: Any, encoding: str | None) -> Iterator[bytes]:
+    """Each block ends with a line's end, and none splits a CRLF."""
+    rest, is_first = b"", True
+    try:
+        if encoding:
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+        while data := stream.read(BLOCK_BYTES):
+            if is_first:
+                data, is_first = data.removeprefix(codecs.BOM_UTF8), False
+            end = data.rfind(b"\n") + 1
+            end = data.rfind(b"\r", end, -1) + 1 or end
+            if end:
+                yield rest + memoryview(data)[:end]
+                rest = data[end:]
+            elif len(rest := rest + data) > MAX_LINE_BYTES:
+                raise LongLineError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"it cannot be read as {encoding} ({error}): correct --encoding") from None
     if rest:
         yield rest + b"\n"
+
+
+def skip_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    for block in blocks:
+        start = 0
+        for match in itertools.islice(LINE_END.finditer(block), count):
+            start, count = match.end(), count - 1
+        yield block[start:]
 
 
 def count_lines(block: bytes) -> int:

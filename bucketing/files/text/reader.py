@@ -18,7 +18,7 @@ from ...graph.names import Numbering, RowError, interleave
 from ..options import Reading, ReadOptions
 from ..source import Source
 from . import doubts
-from .blocks import LINE_END, MAX_LINE_BYTES, LongLineError, count_lines, read_blocks
+from .blocks import MAX_LINE_BYTES, LongLineError, count_lines, read_blocks, skip_lines
 from .ids import integer_values
 from .layout import Layout, find_layout
 from .parsing import MalformedBlockError, Parsed, parse_block
@@ -111,12 +111,7 @@ class _Reader:
 
     def blocks(self, options: ReadOptions) -> Iterator[bytes]:
         """From the first edge on."""
-        left = self.layout.skipped_lines
-        for block in read_blocks(self.source, options):
-            start = 0
-            for match in itertools.islice(LINE_END.finditer(block), left):
-                start, left = match.end(), left - 1
-            yield block[start:]
+        return skip_lines(read_blocks(self.source, options), self.layout.skipped_lines)
 
     def parse(self) -> Iterator[Parsed]:
         """In order, while threads work a few blocks ahead."""

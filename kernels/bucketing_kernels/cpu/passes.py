@@ -1,5 +1,7 @@
 """Simple threaded passes over one array."""
 
+import numpy as np
+
 from ..ordering import Array
 from ..threads import run_ranges
 from .jit import GRAIN, i64, kernel, u64
@@ -50,3 +52,17 @@ def claim(cursors: Array, index: int) -> int:
     place = u64(cursors[index])
     cursors[index] = place + u64(1)
     return place
+
+
+def group_by(groups: Array, count: int = 0) -> tuple[Array, Array]:
+    """The stable order of small non-negative numbers, and each number's offset in it."""
+    offsets = np.concatenate([[0], np.bincount(groups, minlength=count).cumsum()])
+    order = np.empty(len(groups), np.int64)
+    _group_by(groups, offsets.copy(), order)
+    return order, offsets
+
+
+@kernel
+def _group_by(groups: Array, cursors: Array, order: Array) -> None:
+    for index in range(u64(len(groups))):
+        order[claim(cursors, u64(groups[index]))] = index

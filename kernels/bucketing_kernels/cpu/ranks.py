@@ -10,7 +10,7 @@ import numpy as np
 from ..ordering import Array, index_dtype
 from ..threads import run_ranges, run_tasks
 from .jit import SALT, kernel, mix, u64
-from .passes import claim, gather
+from .passes import INT64_MAX, claim, gather, group_by
 from .tiles import PART_ITEMS, allocate_offsets, open_segments, part_count, prefetch_segment
 
 SINGLE_TABLE_LIMIT = 1 << 16
@@ -49,6 +49,17 @@ def rank_ids(ids: Array) -> tuple[Array, Array]:
     run_tasks(rank_part, parts)
     gather(moved, places, out=ranks)
     return distinct, ranks
+
+
+def split_by(ids: Array, splitters: Array) -> tuple[Array, Array]:
+    """The stable order of `ids` by the range that each is in, and each range's offset in it."""
+    table, parts = (
+        np.full(1 << len(splitters).bit_length(), INT64_MAX),
+        np.empty(len(ids), np.uint32),
+    )
+    table[1 : len(splitters) + 1] = splitters
+    _search(table, ids, parts)
+    return group_by(np.minimum(parts, len(splitters), out=parts), len(splitters) + 1)
 
 
 def _draw_splitters(ids: Array) -> Array:

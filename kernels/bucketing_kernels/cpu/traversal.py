@@ -64,16 +64,6 @@ def _ready_queue(
         start, level = stop, level + 1
 
 
-@kernel
-def sort_by_level(levels: Array, bounds: Array) -> Array:
-    """The nodes level after level, ascending within each. `bounds` are the levels' offsets."""
-    order, cursors = np.empty(len(levels), np.int64), bounds.copy()
-    for node in range(len(levels)):
-        order[cursors[u64(levels[node])]] = node
-        cursors[u64(levels[node])] += 1
-    return order
-
-
 def depth_first_post_order(src: Array, dst: Array, nodes: int) -> Array:
     order = np.empty(nodes, np.int64)
     _post_order(*_adjacency(src, dst, nodes), order)

@@ -1,0 +1,240 @@
+import gzip
+import json
+import os
+import signal
+from pathlib import Path
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+import bucketing
+from bucketing import Graph, distributed, load_bucket, load_schedule, write_graph
+from bucketing.command import large
+from bucketing.distributed import cluster, tasks
+
+from . import cases
+from .reference import as_lists
+
+FUNCTIONS = ("degree_bucketing", "group_edge_by_node_degree")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "2GB"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def run(client, tmp_path):
+    def run(edges, function="degree_bucketing", **options):
+        options = {"scheduler": client, "partition_edges": 150} | options
+        return getattr(distributed, function)(edges, tmp_path / "out", **options)
+
+    return run
+
+
+def make_graph(random, shape="power law", edges=600):
+    dst = cases.SHAPES[shape](random, edges)
+    return Graph(random.permutation(dst) ^ 1, dst)
+
+
+def assert_equals_in_memory(result, graph, function="degree_bucketing", ids=None):
+    arguments = (
+        (ids, graph.dst, graph.nodes) if function == FUNCTIONS[0] else (graph.dst, graph.src, ids)
+    )
+    for ours, expected in zip(result, getattr(bucketing, function)(*arguments), strict=True):
+        np.testing.assert_array_equal(np.asarray(ours), expected, strict=True)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize(
+    "shape", ["power law", "int32", "one hub", "scattered", "sorted", "int64 extremes"]
+)
+def test_any_partitioning_gives_the_same_bits(run, function, shape, random, tmp_path):
+    graph = make_graph(random, shape)
+    write_graph(graph, tmp_path / "edges.parquet")
+    for rows in (int(random.integers(60, 300)), 5000):
+        assert_equals_in_memory(
+            run(tmp_path / "edges.parquet", function, partition_edges=rows), graph, function
+        )
+
+
+def test_sampled_splitters_balance_and_a_hub_is_shared_out(run, random, tmp_path):
+    graph = make_graph(random, "one hub", 60_000)
+    write_graph(graph, tmp_path / "edges.parquet")
+    assert_equals_in_memory(run(tmp_path / "edges.parquet", partition_edges=5000), graph)
+    assert max(len(np.load(path)) for path in tmp_path.glob("out/data-*/*.mids.npy")) < 7000
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".csv", ".txt.gz", ".graph"])
+def test_a_folder_is_read_in_natural_order(run, suffix, random, tmp_path):
+    graph = make_graph(random, "int32")
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "_SUCCESS").touch()
+    for number, rows in ((2, slice(0, 500)), (10, slice(500, 600))):
+        write_graph(
+            Graph(graph.src[rows], graph.dst[rows]), tmp_path / "in" / f"part-{number}{suffix}"
+        )
+    expected = bucketing.degree_bucketing(None, graph.dst, graph.nodes)
+    assert as_lists(run(f"file://{tmp_path}/in")) == as_lists(expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("# a comment\r\nTitle\r\nsrc dst\r\n", {"by": "src"}),
+        ("", {"undirected": True}),
+        ("", {"num_nodes": 400}),
+        ("% sym unweighted\n% 600 300 300\n", {}),
+        ("% bip unweighted\n% 600 250 300\n", {"by": "src"}),
+    ],
+)
+def test_text_means_what_it_means_in_memory(run, header, options, random, tmp_path):
+    path = tmp_path / "edges.txt"
+    path.write_text(
+        header + "".join(f"{u} {v}\r\n" for u, v in random.integers(1, 200, (600, 2))), newline=""
+    )
+    graph = bucketing.read_graph(path, **{name: options[name] for name in options if name != "by"})
+    assert_equals_in_memory(run(path, **options), graph.reversed() if "by" in options else graph)
+
+
+def test_a_data_frame_and_named_edge_ids(run, random, tmp_path):
+    graph, ids = make_graph(random), random.permutation(600) << 33
+    frame = pd.DataFrame({"id": ids, "dst": graph.dst, "src": graph.src})
+    frame.to_csv(tmp_path / "edges.csv", index=False)
+    frame.to_parquet(tmp_path / "edges.parquet", row_group_size=70)
+    for edges in (dask.dataframe.from_pandas(frame, npartitions=3), *tmp_path.glob("edges.*")):
+        assert_equals_in_memory(run(edges, FUNCTIONS[1], edge_ids="id"), graph, FUNCTIONS[1], ids)
+
+
+def test_one_bucket_is_read_without_the_rest(run, tmp_path):
+    write_graph(Graph([9] * 7, [1, 2, 1, 3, 1, 4, 4]), tmp_path / "edges.csv")
+    result = run(tmp_path / "edges.csv", partition_edges=2)
+    assert (result.mids[-1], result.mids[1:5].tolist(), result.nids[::-2].tolist()) == (
+        4,
+        [3, 5, 6, 0],
+        [9, 4, 2],
+    )
+    for path in tmp_path.glob("out/data-*/*.mids.npy"):
+        if set(np.load(path)) & {0, 2, 4}:
+            path.unlink()
+    assert as_lists(load_bucket(tmp_path / "out", 2)) == [[2], [4], [1], [5, 6], [2]]
+
+
+def test_no_edges(run, tmp_path):
+    write_graph(Graph([], [], 2), tmp_path / "edges.parquet")
+    assert as_lists(run(tmp_path / "edges.parquet")) == [[0], [0, 1], [2], [], []]
+
+
+def test_a_killed_worker_costs_only_time(run, client, random, tmp_path):
+    graph, victims = make_graph(random, edges=3000), [max(client.run(os.getpid).values())]
+    write_graph(graph, tmp_path / "edges.parquet")
+
+    def kill(stage, done, total):
+        if stage == "Partitioning" and victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    assert_equals_in_memory(run(tmp_path / "edges.parquet", report=kill), graph)
+    assert not victims
+    client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, OSError])
+def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
+    run, fault, random, tmp_path, monkeypatch
+):
+    graph, out = make_graph(random), tmp_path / "out"
+    write_graph(graph, tmp_path / "edges.parquet")
+
+    def disk_full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    def interrupt(stage, done, total):
+        if stage == "Bucketing":
+            raise KeyboardInterrupt
+
+    def fail():
+        with monkeypatch.context() as patch:
+            if fault is OSError:
+                patch.setattr(tasks, "bucket_shard", disk_full)
+            with pytest.raises(fault):
+                run(tmp_path / "edges.parquet", by="src", report=interrupt)
+
+    fail()
+    assert not out.exists()
+    for _ in range(2):
+        run(tmp_path / "edges.parquet")
+    before = sorted(out.rglob("*"))
+    fail()
+    assert (sorted(out.rglob("*")), len(list(out.iterdir()))) == (before, 2)
+    assert_equals_in_memory(load_schedule(out), graph)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a,b\nb,c\n", {}, "needs integer ids"),
+        ("1,2\n" * 300 + "1,x\n", {}, "edges.txt: .*('1,x'|text ids)"),
+        ("1,2\n" * 300 + "1\n", {}, "the line '1' does not have 2 columns"),
+        ("5 2\n0 1\n2 3\n", {}, "may hold counts"),
+        ("# Nodes: 2 Edges: 9\n0 1\n", {}, "looks truncated"),
+        ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
+        ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give --memory 830MB"),
+        (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "[Tt]runcated"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_faults_are_named(run, content, options, message, tmp_path):
+    (tmp_path / "edges.txt").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    with pytest.raises((ValueError, OSError), match=message):
+        run(tmp_path / "edges.txt", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_files_are_never_touched(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    for path in (tmp_path / "edges.csv", tmp_path / "out" / "edges.csv"):
+        path.write_text("0,1\n")
+    with pytest.raises(ValueError, match="holds other files"):
+        run(tmp_path / "edges.csv")
+    with pytest.raises(ValueError, match="overlaps the input"):
+        run(tmp_path / "out" / "edges.csv")
+
+
+def test_the_local_cluster_listens_on_loopback_only():
+    with cluster.connect("1GB", None, False):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [socket for process in processes for socket in process.net_connections()]
+    assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_the_command(command, client, random, monkeypatch):
+    write_graph(make_graph(random), "edges.parquet")
+    for job, where in (
+        ("schedule", ["--memory", "1GB"]),
+        ("group", ["--scheduler", client.scheduler.address]),
+    ):
+        in_parts = json.loads(
+            command(job, "edges.parquet", "--out", "out", "--json", *where).output
+        )
+        assert in_parts == json.loads(
+            command(job, "edges.parquet", "--json", "--backend", "numba").output
+        )
+    assert Path("out/manifest.json").exists()
+    monkeypatch.setattr(large, "MIN_SIZE_TO_CHECK", 0)
+    monkeypatch.setattr(large, "machine_memory", lambda: 1000)
+    assert (
+        "600 edges, which will not fit in memory: give --memory"
+        in command("schedule", "edges.parquet").error
+    )
+    assert "give --memory" in command("schedule", "out").error
