@@ -83,7 +83,7 @@ def _restore(module: str, name: str, arguments: tuple[float, ...]) -> Reducer:
 def reducer(function: Callable[..., float]) -> Reducer:
     """Compile `function(messages)`, which gets one node's messages for one feature, in edge order,
     and returns a number. It may reorder or overwrite them. docs/reducers.md lists what it may use.
-    Globals that it reads are fixed when it is compiled: pass what varies by `with_arguments`.
+    It is compiled again when a global that it reads changes, which `with_arguments` avoids.
     """
     return Reducer(function)
 

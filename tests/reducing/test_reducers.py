@@ -164,6 +164,20 @@ def test_a_fault_points_at_the_users_line(function, error, line, node, device):
     assert traceback.extract_tb(caught.tb)[-1].line.startswith(line)
 
 
+def test_a_changed_outer_value_is_seen():
+    scale, weights = 2.0, np.ones(1)
+
+    def scaled(value):
+        return scale * value
+
+    first = reducer(lambda messages: scaled(messages[0]) * weights[0])
+    results = [first(np.ones((1, 1))).item()]
+    scale = 3.0
+    results.append(first(np.ones((1, 1))).item())
+    weights[0] = 5
+    assert [*results, first(np.ones((1, 1))).item()] == [2, 3, 15]
+
+
 def test_defaults_and_bad_lengths():
     assert reducer(lambda messages, k=2: messages[k])(np.array([[5.0, 6, 7]])).tolist() == [7]
     with pytest.raises(ValueError, match="lengths must be from 1 to"):

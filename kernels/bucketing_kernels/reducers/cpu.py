@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from ..cpu.jit import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
 from ..ordering import Array
 from ..threads import run_tasks, task_count
-from .work import CompileError, FaultError, Rows, Work, compile_with_helpers
+from .work import CompileError, FaultError, Rows, Work, captured_values, compile_with_helpers
 
 MIN_TASK_VALUES = 1 << 16
 TASKS_PER_SHARE = 4  # Hubs come last and cannot be split, so the rest is cut finely.
@@ -25,7 +25,10 @@ def run(work: Work) -> None:
     values, features = work.values, work.values.shape[1]
     is_gradient = work.upstream is not None
     argument_types = tuple(map(numba.typeof, work.arguments))
-    compiled = _kernel(work.function, work.is_trusted, is_gradient, values.dtype, argument_types)
+    captured = () if work.is_trusted else captured_values(work.function)
+    compiled = _kernel(
+        work.function, work.is_trusted, is_gradient, values.dtype, argument_types, captured
+    )
     budget = max(
         len(work.edges) // (TASKS_PER_SHARE * task_count()), MIN_TASK_VALUES // features, 1
     )
@@ -83,7 +86,12 @@ def _load(
 
 @functools.lru_cache(maxsize=256)
 def _kernel(
-    source: Any, is_trusted: bool, is_gradient: bool, dtype: np.dtype[Any], argument_types: Any
+    source: Any,
+    is_trusted: bool,
+    is_gradient: bool,
+    dtype: np.dtype[Any],
+    argument_types: Any,
+    _captured: Any,
 ) -> Any:
     options = {"nogil": True, "error_model": "numpy"}
     jit = numba.njit(boundscheck=not is_trusted, forceinline=True, **options)

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..ordering import Array
-from .work import CompileError, FaultError, Work, compile_with_helpers
+from .work import CompileError, FaultError, Work, captured_values, compile_with_helpers
 
 REMEDY = "pip install 'numba-cuda[cu13]' 'numpy<2.5', with cu12 if nvidia-smi shows CUDA 12"
 if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
@@ -53,7 +53,8 @@ class Memory(Protocol):
 def run(work: Work, memory: Memory) -> None:
     values, features = work.values, work.values.shape[1]
     is_gradient = work.upstream is not None
-    kernel = make_kernel(work.function, is_gradient, work.gather is not None)
+    captured = () if work.is_trusted else captured_values(work.function)
+    kernel = make_kernel(work.function, is_gradient, work.gather is not None, captured)
     room = SCRATCH_BYTES // (values.itemsize * (1 + is_gradient))
     batches = work.batches(max(room // features, 1))
     # A hub that exceeds the budget takes a few features at a time.
@@ -91,7 +92,7 @@ def _view(array: Array) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def make_kernel(source: Any, is_gradient: bool, has_gather: bool) -> Any:
+def make_kernel(source: Any, is_gradient: bool, has_gather: bool, _captured: Any = ()) -> Any:
     function = compile_with_helpers(source, functools.partial(cuda.jit, device=True))
 
     def reduce_rows(

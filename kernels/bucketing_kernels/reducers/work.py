@@ -1,8 +1,11 @@
 """What a reducer kernel is given, and how a Python function becomes part of one."""
 
+import pickle
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..ordering import Array
 
@@ -49,6 +52,30 @@ class CompileError(Exception):
     pass
 
 
+def _is_helper(value: Any, function: Any) -> bool:
+    is_plain = isinstance(value, types.FunctionType) and value.__module__ == function.__module__
+    return is_plain or hasattr(value, "py_func")
+
+
+def captured_values(function: Any) -> tuple[Any, ...]:
+    """What the function and its helpers read from outside. Numba freezes it into the kernel, so a
+    kernel is reused only while this stays the same."""
+    functions, found = [function], []
+    for own in functions:
+        names = sorted(own.__globals__.keys() & own.__code__.co_names)
+        cells = [cell.cell_contents for cell in own.__closure__ or ()]
+        for value in [own.__globals__[name] for name in names] + cells:
+            if _is_helper(value, function):
+                value = getattr(value, "py_func", value)
+                functions += [value] * (value not in functions)
+                found.append(value)
+            elif isinstance(value, np.ndarray):
+                found.append((value.shape, value.dtype, value.tobytes()))
+            elif isinstance(value, int | float | tuple | np.generic):
+                found.append(pickle.dumps(value))
+    return tuple(found)
+
+
 def compile_with_helpers(function: Any, jit: Callable[[Any], Any]) -> Any:
     """Compile `function`, and the plain Python functions of its own module that it calls."""
     compiled: dict[Any, Any] = {}
@@ -71,7 +98,6 @@ def compile_with_helpers(function: Any, jit: Callable[[Any], Any]) -> Any:
         return compiled[value]
 
     def convert(value: Any) -> Any:
-        is_plain = isinstance(value, types.FunctionType) and value.__module__ == function.__module__
-        return visit(value) if is_plain or hasattr(value, "py_func") else value
+        return visit(value) if _is_helper(value, function) else value
 
     return visit(function)
