@@ -17,7 +17,7 @@ test: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench cpu reading startup reducing reducers lstm-memory \
-		computation distributed cuda-counts --chart docs/speed.png
+		computation distributed scaling cuda-counts --chart docs/speed.png
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.
 wheels: .venv/installed

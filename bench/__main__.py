@@ -15,6 +15,7 @@ SUITES = {
     "reducers": "reducers.run",
     "computation": "computation.run",
     "distributed": "distributed.run",
+    "scaling": "scaling.run",
     "lstm-memory": "reducing.lstm_memory",
     "cuda-counts": "cuda_counts.run",
     "gpu": "gpu.run",

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,10 @@ def parse_memory(memory: int | str) -> int:
         return int(dask.utils.parse_bytes(memory))
     except ValueError:
         raise ValueError(f"--memory must be a size such as 2GB, got {memory!r}") from None
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _rows(budget: int, threads: int, least: int) -> int:
@@ -57,6 +62,8 @@ def connect(memory: int | str | None, scheduler: Any, dashboard: bool) -> Iterat
             env={THREADS_VARIABLE: str(max(get_num_threads() // workers, 1))},
         )
         with cluster, Client(cluster, set_as_default=False) as client:
+            # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+            client.run(_ignore_interrupts)
             yield client, rows
         return
 
