@@ -21,6 +21,13 @@ def test_nodes_are_declared_or_those_that_occur():
     assert Graph([], []).nodes.tolist() == []
 
 
+@pytest.mark.parametrize("edges", [50, 600_000])
+@pytest.mark.parametrize("step", [1, 3, -(2**40)])
+def test_positions_index_the_nodes(edges, step, random):
+    graph = Graph(*random.integers(1, 30, (2, edges)) * step, np.arange(31) * step)
+    np.testing.assert_array_equal(graph.nodes[np.stack(graph.positions())], [graph.src, graph.dst])
+
+
 def test_a_graph_is_immutable_and_leaves_its_input_writable():
     src = np.array([0, 1])
     graph = Graph(src, src)

@@ -1,6 +1,7 @@
 """The `bucketing` command."""
 
 import dataclasses
+import errno
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,9 @@ from .jobs import Request, run_job
 from .large import check_fits_in_memory, run_large_job
 from .orders import print_levels, write_dot
 from .samples import power_law
+
+REMEDIES: dict[int | None, str] = {errno.ENOSPC: ": free some space, or write to another disk"}
+REMEDIES |= dict.fromkeys((errno.ENOENT, errno.EISDIR, errno.ENOTDIR), ": check the path")
 
 app = typer.Typer(
     help="Bucket a graph's nodes by degree.",
@@ -174,8 +178,7 @@ def main() -> None:
         app(prog_name="bucketing")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        is_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
-        sys.exit(f"error: {place}{error.strerror or error}{': check the path' * is_path}")
+        sys.exit(f"error: {place}{error.strerror or error}{REMEDIES.get(error.errno, '')}")
     except MemoryError as error:
         sys.exit(
             f"error: out of memory ({error}): schedule and group can work in parts, with --memory"

@@ -11,6 +11,10 @@ from ..graph.arrow import from_numpy
 from .declarations import Declarations
 
 
+def name_texts(graph: Graph) -> Any:
+    return pa.array(list(map(str, np.asarray(graph.names))), pa.large_string())
+
+
 def edge_table(graph: Graph, format_name: str) -> tuple[Any, Declarations]:
     """Raises if the table and the declarations together would lose something about the nodes."""
 
@@ -26,7 +30,7 @@ def edge_table(graph: Graph, format_name: str) -> tuple[Any, Declarations]:
         if not np.array_equal(names, graph.nodes):
             raise refuse("integer labels beside the node ids", "names")
     elif names is not None:
-        texts = pa.array(map(str, names), pa.large_string(), size=len(names))
+        texts = name_texts(graph)
         is_altered = pc.match_substring_regex(texts, r"^$|^[\s\p{Z}]|[\s\p{Z}]$|[\r\n\x00\x{FEFF}]")
         if pc.any(is_altered).as_py() or len(texts.unique()) < len(texts):
             raise refuse("names that repeat, are empty, span lines or end in blanks", "names")

@@ -13,6 +13,7 @@ from bucketing_kernels.threads import run_tasks
 
 from ..arrays.ids import IdArray, flat_ids
 from ..arrays.libraries import to_host
+from ..backends import host_backend
 from .columns import ColumnChoice
 
 Nodes = int | range | IdArray
@@ -97,6 +98,11 @@ class Graph:
                 table = np.empty(int(nodes[-1]) + 1, np.int64)
                 table[nodes] = np.arange(len(nodes))
                 return table[self.src], table[self.dst]
+            if len(self.src) > THREADS_FROM_IDS and host_backend() == "numba":
+                from bucketing_kernels.cpu.ranks import rank_ids
+
+                ranks = rank_ids(np.concatenate([*ends, nodes]))[1]
+                return ranks[: len(self.src)], ranks[len(self.src) : 2 * len(self.src)]
             ends = (np.searchsorted(nodes, self.src), np.searchsorted(nodes, self.dst))
         return np.ascontiguousarray(ends[0]), np.ascontiguousarray(ends[1])
 

@@ -189,6 +189,7 @@ def test_declared_nodes(read):
         ("id,a,b\n0,1,2\n", {}, "unclear which of the 3 columns"),
         ("source,target\n0,1,2\n1,2,3\n", {}, "header on line 1 has 2 columns"),
         ("fan,idol\n" + MANY_NAMES, {}, "line 1 .*--header or --no-header"),
+        ("fan,idol\na,b\nb,c\nc,a\n", {}, "line 1 .*--header or --no-header"),
         ("source,target\na,b\nsource,target\n", {}, "line 3 repeats the header"),
         ("a,b\n#b,c\n", {}, "line 2 may be a comment or an edge from '#b'"),
         ("a,b\n1,2\n", {"source": "c"}, "--source 'c' does not name one column"),

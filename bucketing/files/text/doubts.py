@@ -13,7 +13,7 @@ from ..options import ReadOptions
 from .layout import MAX_TITLE_ROWS, Layout
 from .syntax import INTEGER, NUMBER
 
-MIN_ROWS_TO_DOUBT = 20
+MIN_ROWS_TO_DOUBT = 4
 MAX_NAMES_TO_DOUBT = 10_000  # In a larger file, such a row is reported as a typo.
 RARE = 0.01
 

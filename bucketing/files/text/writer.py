@@ -2,13 +2,12 @@
 
 from typing import IO
 
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from ...graph import Graph
 from ..declarations import MARK
-from ..edge_table import edge_table
+from ..edge_table import edge_table, name_texts
 
 # A spreadsheet would run such a name as a formula, quoted or not.
 FORMULA = r"^=|^[-+@].*[(|!]"
@@ -21,7 +20,7 @@ def write_text(graph: Graph, file: IO[bytes], delimiter: str) -> None:
         )
     table, declared = edge_table(graph, "text")
     if declared.text_ids:
-        names = pa.chunked_array(table.column(0).chunks + table.column(1).chunks).unique()
+        names = name_texts(graph)
         faults = {FORMULA: "would run as a formula in a spreadsheet: write Parquet"}
         if delimiter == "\t":
             faults[r'^[#%]|[\t"]'] = "needs quotes, which only commas allow: write .csv or Parquet"
