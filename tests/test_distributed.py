@@ -207,6 +207,9 @@ def test_other_files_are_never_touched(run, tmp_path):
         path.write_text("0,1\n")
     with pytest.raises(ValueError, match="holds other files"):
         run(tmp_path / "edges.csv")
+    (tmp_path / "out" / "manifest.json").write_text('{"format_version": 1}')
+    with pytest.raises(ValueError, match="no valid manifest"):
+        run(tmp_path / "edges.csv")
     with pytest.raises(ValueError, match="overlaps the input"):
         run(tmp_path / "out" / "edges.csv")
 

@@ -92,7 +92,7 @@ class LazyArray:
 def read_manifest(system: Any, folder: str) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(system.cat_file(f"{folder}/{MANIFEST}"))
-        version = manifest["format_version"]
+        version, _ = manifest["format_version"], EDGE_FIELDS[manifest["job"]]
     except (FileNotFoundError, KeyError, TypeError, ValueError):
         raise ValueError(
             f"{folder} holds no finished schedule: it has no valid {MANIFEST}"
