@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 
 from bucketing_kernels.ordering import Array
 
-from ..files import binary
-from ..files.declarations import MARK, Declarations
+from ..files import binary, columnar
+from ..files.declarations import Declarations
 from ..files.options import ReadOptions
 from ..files.reading import find_format
 from ..files.source import format_suffix
 from ..files.text.blocks import BLOCK_BYTES
-from ..graph.columns import ColumnChoice, choose_ends
+from ..graph.columns import ColumnChoice
 from ..graph.tables import column_ends, table_ends
 from .splits import NEEDS_INTEGERS, Batch, Input, Split, compression, id_column, open_stream
 from .text_input import plan_text
@@ -31,7 +31,6 @@ BATCH_ROWS = 1 << 18
 def list_files(system: Any, path: str) -> list[str]:
     """In natural order, without those that tools hide, such as `_SUCCESS`."""
     if not system.isdir(path):
-        system.info(path)  # Raises if there is no such file.
         return [path]
     files = [name for name in system.find(path) if not re.search(r"/[._]", name[len(path) :])]
     if not files:
@@ -96,8 +95,7 @@ def _plan_parquet(
     with system.open(name, "rb") as file:
         parquet = pq.ParquetFile(file)
         schema, metadata = parquet.schema_arrow, parquet.metadata
-    header = [column for column in schema.names if not column.startswith("__index_level_")]
-    ends = choose_ends(header, len(header), options.source, options.target)
+    header, ends, declared = columnar.describe(schema, options)
     chosen = [
         *ends,
         *([] if edge_ids is None else [id_column(header, len(header), ends, edge_ids)]),
@@ -105,8 +103,6 @@ def _plan_parquet(
     sizes = np.cumsum([metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)])
     runs = itertools.groupby(range(len(sizes)), lambda at: (sizes[at] - 1) // rows)
     read = partial(_read_parquet, system, name, [header[at] for at in chosen])
-    stored = (schema.metadata or {}).get(MARK.encode())
-    declared = Declarations.from_json(stored).for_columns(ends) if stored else Declarations()
     return Input([Split(name, partial(read, list(groups))) for _, groups in runs], declared)
 
 

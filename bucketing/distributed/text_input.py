@@ -92,9 +92,10 @@ def _read_text(
 
 def _parse_integers(block: bytes, layout: Layout) -> Batch:
     """A worker does not know its lines' numbers, so a fault is shown by its text."""
-    rows = (
-        line for line in block.decode(errors="replace").splitlines() if layout.syntax.is_row(line)
-    )
+
+    def rows() -> Iterator[str]:
+        return filter(layout.syntax.is_row, block.decode(errors="replace").splitlines())
+
     try:
         parsed = parse_block(block, layout, False)
         if parsed.integers:
@@ -104,12 +105,12 @@ def _parse_integers(block: bytes, layout: Layout) -> Batch:
         src, dst, names = numbering.finish()
         values = integer_values(src, dst, names)
     except MalformedBlockError:
-        line = next((row for row in rows if len(layout.syntax.split(row)) != layout.width), "")
+        line = next((row for row in rows() if len(layout.syntax.split(row)) != layout.width), "")
         raise ValueError(
             f"the line {line[:60]!r} does not have {layout.width} columns: correct it"
         ) from None
     except RowError as error:
-        line = next(itertools.islice(rows, error.row, None))
+        line = next(itertools.islice(rows(), error.row, None))
         raise ValueError(
             f"the line {line[:60]!r} {error.message.partition(', or read')[0]}"
         ) from None

@@ -46,12 +46,19 @@ def _guarded(source: Source, load: Callable[[Any], Reading], kind: str) -> Readi
             ) from None
 
 
-def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions) -> Reading:
+def describe(schema: Any, options: ReadOptions) -> tuple[list[str], tuple[int, int], Declarations]:
+    """The columns' names, which two are the ends, and what the metadata declares."""
     # pandas stores a frame's index under such a name.
     header = [name for name in schema.names if not name.startswith("__index_level_")]
-    wanted = [
-        header[end] for end in choose_ends(header, len(header), options.source, options.target)
-    ]
+    ends = choose_ends(header, len(header), options.source, options.target)
+    stored = (schema.metadata or {}).get(MARK.encode())
+    declared = Declarations.from_json(stored) if stored else Declarations()
+    return header, ends, declared.for_columns(ends)
+
+
+def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions) -> Reading:
+    header, ends, declared = describe(schema, options)
+    wanted = [header[end] for end in ends]
     if any(header.count(name) > 1 for name in wanted):
         raise ValueError(f"two columns share a name among {wanted}: rename one")
     if FEATURES in header and pa.types.is_fixed_size_list(schema.field(FEATURES).type):
@@ -60,9 +67,6 @@ def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions)
     src, dst, *features = (table.column(name) for name in wanted)
     if options.text_ids:
         src = src.cast(pa.large_string())
-    stored = (schema.metadata or {}).get(MARK.encode())
-    declared = Declarations.from_json(stored) if stored else Declarations()
-    declared = declared.for_columns([header.index(name) for name in wanted[:2]])
     rows = None
     if features:
         values = features[0].combine_chunks().flatten().to_numpy(zero_copy_only=False)

@@ -33,10 +33,7 @@ class Layout(NamedTuple):
 def exact_layout(index: Array, backend: Backend) -> tuple[Layout, list[Block]]:
     degrees, nodes, node_counts, edges, _ = degree_bucketing(None, index, backend=backend)
     blocks = list(map(Block, degrees.tolist(), node_counts.tolist()))
-    xp = array_namespace(nodes)
-    lengths = (
-        xp.repeat(degrees, node_counts) if isinstance(nodes, np.ndarray) else _widths(blocks, nodes)
-    )
+    xp, lengths = array_namespace(nodes), _widths(blocks, nodes)
     starts = xp.cumulative_sum(lengths, dtype=lengths.dtype) - lengths if blocks else lengths
     return Layout(nodes, edges, starts, lengths), blocks or [Block(1, 0)]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import Array
 
-from ..arrays.libraries import is_jax, is_torch
+from ..arrays.libraries import is_cupy, is_jax, is_torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -199,15 +199,14 @@ def operations_for(array: Any, name: str) -> Operations:
         return NUMPY
     if is_jax(array):
         return JAX
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if is_cupy(array):
         return CUPY
     raise TypeError(f"{name} must be a NumPy, CuPy, torch or JAX array, got {type(array).__name__}")
 
 
 def on_device_of(array: Array) -> Any:
     """CuPy allocates on the current device, whatever the operands' is."""
-    is_cupy = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
-    return array.device if is_cupy else contextlib.nullcontext()
+    return array.device if is_cupy(array) else contextlib.nullcontext()
 
 
 def misplaced(name: str, ids: Array, like: Array) -> ValueError:
