@@ -1,6 +1,7 @@
 """Choose a backend, and bring the arrays to where it works."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -11,6 +12,8 @@ from .arrays.libraries import HOST, is_torch, to_host
 
 Backend: TypeAlias = Literal["auto", "cuda", "numba", "numpy"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
+NUMBA_LOAD_SECONDS = 0.4
+KERNEL_LOAD_SECONDS = 0.002
 
 
 def run_backend(backend: Backend, edges: Edges, device: str) -> Ordering:
@@ -34,6 +37,12 @@ def host_backend() -> Backend:
     except ImportError:
         return "numpy"
     return "numba"
+
+
+def numba_repays(seconds_saved: float) -> bool:
+    """Whether a step that NumPy or Arrow can do too is worth loading a kernel for."""
+    cost = KERNEL_LOAD_SECONDS if "bucketing_kernels.cpu" in sys.modules else NUMBA_LOAD_SECONDS
+    return seconds_saved >= cost and host_backend() == "numba"
 
 
 @functools.cache

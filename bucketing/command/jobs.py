@@ -6,15 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..backends import Backend, host_backend
+from ..backends import Backend, numba_repays
 from ..engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
 from ..files.options import Reading
 from ..files.schedules import save_schedule
 from ..graph import Graph
 from .summary import Bucket, print_summary
 
-NUMBA_FROM_IDS = 15_000_000
-"""Below this, NumPy is done before Numba has loaded."""
+SECONDS_SAVED_PER_ID = 2.5e-8
 
 
 class Request(NamedTuple):
@@ -45,7 +44,7 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
 
     backend = request.backend
     if backend == "auto":
-        backend = "numpy" if edges + nodes < NUMBA_FROM_IDS else host_backend()
+        backend = "numba" if numba_repays((edges + nodes) * SECONDS_SAVED_PER_ID) else "numpy"
     started = time.perf_counter()
     result = _bucket(request.job, graph, backend)
     seconds = time.perf_counter() - started

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..files.options import ReadOptions
 from ..files.text.blocks import BLOCK_BYTES, LINE_END, MAX_LINE_BYTES, cut_into_blocks, skip_lines
+from ..files.text.doubts import title_words
 from ..files.text.ids import integer_values
 from ..files.text.layout import Layout, find_layout
-from ..files.text.parsing import MalformedBlockError, parse_block
+from ..files.text.parsing import MalformedBlockError, scan_block
 from ..files.text.syntax import NUMBER
 from ..graph.columns import ColumnChoice
 from ..graph.names import Numbering, RowError
@@ -24,8 +27,8 @@ def plan_text(
 ) -> Input:
     with open_stream(system, name) as stream:
         layout = find_layout(cut_into_blocks(stream, options.encoding), options)
-    for line, fields in layout.titles:
-        if all(map(NUMBER.fullmatch, " ".join(fields).replace(",", " ").split()[:2])):
+    for line, text in layout.titles:
+        if all(map(NUMBER.fullmatch, title_words(text)[:2])):
             raise ValueError(
                 f"line {line} may be counts or a damaged edge: put # before it, or correct it"
             )
@@ -97,9 +100,9 @@ def _parse_integers(block: bytes, layout: Layout) -> Batch:
         return filter(layout.syntax.is_row, block.decode(errors="replace").splitlines())
 
     try:
-        parsed = parse_block(block, layout, False)
+        parsed = scan_block(block, layout, False)
         if parsed.integers:
-            return parsed.integers
+            return tuple(ids.astype(np.int64, copy=False) for ids in parsed.integers)
         numbering = Numbering()
         numbering.add(parsed.texts)
         src, dst, names = numbering.finish()

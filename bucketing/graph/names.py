@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 from bucketing_kernels.ordering import Array
 from bucketing_kernels.threads import run_tasks
 
-from ..backends import host_backend
+from ..backends import numba_repays
 from .arrow import from_numpy, offsets_and_text, to_numpy
 
-NUMBA_FROM_IDS = 1 << 22
-"""Below this, Arrow is done before Numba has loaded."""
+SECONDS_SAVED_PER_ID = 1e-7
 
 
 class RowError(ValueError):
@@ -44,7 +43,7 @@ class Numbering:
         if len(ids):
             self._waiting.append(ids)
             self._count += len(ids)
-        if self._table is None and self._count >= NUMBA_FROM_IDS and host_backend() == "numba":
+        if self._table is None and numba_repays(self._count * SECONDS_SAVED_PER_ID):
             from bucketing_kernels.cpu.strings import StringTable
 
             self._table = StringTable()

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from bucketing import read_graph
+from bucketing import backends, read_graph
 from bucketing.files.text import blocks
-from bucketing.graph import names
 
 from ..reference import edges_of
 
@@ -20,11 +19,12 @@ MANY = "".join(f"{node}\t{node // 2}\n" for node in range(300))
 MANY_NAMES = "".join(f"n{node},n{node // 2}\n" for node in range(300))
 
 
-@pytest.fixture(params=[None, 16], ids=["one block", "tiny blocks"])
+@pytest.fixture(params=["one block", "tiny blocks", "one block, Numba", "tiny blocks, Numba"])
 def read(request, tmp_path, monkeypatch):
-    if request.param:
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
-        monkeypatch.setattr(names, "NUMBA_FROM_IDS", 4)
+    if "tiny" in request.param:
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 16)
+    for cost in ("NUMBA_LOAD_SECONDS", "KERNEL_LOAD_SECONDS"):
+        monkeypatch.setattr(backends, cost, 0 if "Numba" in request.param else np.inf)
 
     def read(content, **options):
         path = tmp_path / "edges.txt"
@@ -127,6 +127,8 @@ def test_forms_of_one_named_graph(read, content, options):
             {"header": False},
             [("1.0", "2.0")] * 300 + [("a", "b")] * 9,
         ),
+        ("a b\nc d\nd e\n", {}, [("a", "b"), ("c", "d"), ("d", "e")]),
+        ("q1 a1\nq2 a2\nq3 a3\nq4 a4\n", {}, [(f"q{at}", f"a{at}") for at in range(1, 5)]),
         ("u v\nv w\n", {}, [("u", "v"), ("v", "w")]),
         ("user1,user2\nuser2,user3\n", {}, [("user1", "user2"), ("user2", "user3")]),
         ("from,to\nto,be\n", {"header": False}, [("from", "to"), ("to", "be")]),
@@ -190,6 +192,10 @@ def test_declared_nodes(read):
         ("source,target\n0,1,2\n1,2,3\n", {}, "header on line 1 has 2 columns"),
         ("fan,idol\n" + MANY_NAMES, {}, "line 1 .*--header or --no-header"),
         ("fan,idol\na,b\nb,c\nc,a\n", {}, "line 1 .*--header or --no-header"),
+        ("fan,idol\nann,bob\nbob,cy\n", {}, "line 1 .*--header or --no-header"),
+        ("Author,Paper\nA12,P33\n", {}, "line 1 .*--header or --no-header"),
+        ("V1,V2\nann,bob\n", {}, "line 1 .*--header or --no-header"),
+        ("en,de\ndog,Hund\ncat,Katze\ncow,Kuh\n", {}, "line 1 .*--header or --no-header"),
         ("source,target\na,b\nsource,target\n", {}, "line 3 repeats the header"),
         ("a,b\n#b,c\n", {}, "line 2 may be a comment or an edge from '#b'"),
         ("a,b\n1,2\n", {"source": "c"}, "--source 'c' does not name one column"),

@@ -76,9 +76,10 @@ def test_no_kernel_indexes_out_of_bounds():
             "pytest",
             "-q",
             ROOT / "tests" / "test_engine.py",
+            ROOT / "tests" / "files" / "test_scanning.py",
             __file__,
             "-k",
-            "numba and not dgl or strings",
+            "numba and not dgl or strings or scanning",
         ),
         environment={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)},
     )

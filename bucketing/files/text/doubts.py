@@ -10,7 +10,8 @@ from bucketing_kernels.ordering import Array
 from ...graph import Graph
 from ...graph.names import RowError
 from ..options import ReadOptions
-from .layout import MAX_TITLE_ROWS, Layout
+from .header import MAX_TITLE_ROWS
+from .layout import SAMPLE_ROWS, Layout
 from .syntax import INTEGER, NUMBER
 
 MIN_ROWS_TO_DOUBT = 4
@@ -26,10 +27,15 @@ def starts_with_counts(src: Array, dst: Array) -> bool:
     return bool(src[0] == len(nodes)) and not np.isin([src[0], dst[0]], nodes).all()
 
 
+def title_words(text: str) -> list[str]:
+    """A damaged edge may have any separator."""
+    return re.findall(r'[^\s,;|"]+', text)
+
+
 def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) -> None:
     """A skipped row must not be a damaged edge."""
-    for line, fields in layout.titles:
-        fields = re.findall(r"[^\s,;|]+", " ".join(fields))  # It may have another separator.
+    for line, text in layout.titles:
+        fields = title_words(text)
         if all(map(INTEGER.fullmatch, fields)):
             counts = {str(len(src))} | (
                 {str(len(Graph(src, dst).nodes))} if len(fields) == 1 else set()
@@ -63,14 +69,26 @@ def check_text_header(
         for_src, for_dst = (names == layout.header[end] for end in layout.ends)
         if for_src.any() and for_dst.any() and (again := for_src[src] & for_dst[dst]).any():
             raise RowError(int(again.argmax()), "repeats the header: remove that line")
-    elif options.header is None and len(src) >= MIN_ROWS_TO_DOUBT:
-        first_ends = (src[0], dst[0])
-        if src[0] != dst[0] and not any(
-            (ends[1:] == end).any() for ends in (src, dst) for end in first_ends
-        ):
-            occurs_once = np.bincount(np.concatenate([src, dst])) == 1
-            if np.count_nonzero(occurs_once[src] & occurs_once[dst]) - 1 < RARE * len(src):
-                raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
+    elif options.header is None and _may_be_header(src, dst, names):
+        raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
+
+
+def _may_be_header(src: Array, dst: Array, names: Array) -> bool:
+    """Not if one of the first row's names recurs, or if other rows are just like it."""
+    first = [src[0], dst[0]]
+    if len(src) < 2 or any((ends[1:] == end).any() for ends in (src, dst) for end in first):
+        return False
+    occurs_once = np.bincount(np.concatenate([src, dst])) == 1
+    others_alone = np.count_nonzero(occurs_once[src[1:]] & occurs_once[dst[1:]])
+    own = set(map(_kind, names[first]))
+    below = {_kind(name) for ends in (src, dst) for name in names[ends[1:SAMPLE_ROWS]]}
+    if len(src) < MIN_ROWS_TO_DOUBT:
+        return not own & below or (own == {"word"} and not others_alone)
+    return own == {"word"} or not own & below or bool(others_alone < RARE * len(src))
+
+
+def _kind(name: str) -> str:
+    return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "word"
 
 
 def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:

@@ -1,7 +1,7 @@
 """Turn one block of lines into two columns. Arrow converts the fields.
 
 A block is first read as plain integers, as it is. Only if that fails is it tidied, and only if
-it fails again are its ids read as text.
+it fails again are its ids read as text. In a large file, a kernel has the first try.
 """
 
 import csv
@@ -36,10 +36,23 @@ class MalformedBlockError(ValueError):
     """Some line has the wrong number of fields, or an open quote."""
 
 
+def scan_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
+    """The same as `parse_block`, but faster once Numba is loaded. Small ids come as int32."""
+    from bucketing_kernels.cpu.scanning import Rules, scan_integers
+
+    syntax = layout.syntax
+    marks = (syntax.delimiter, syntax.comments, syntax.remarks)
+    rules = Rules(*marks, syntax.has_quotes, layout.has_float_ids, layout.width, layout.ends)
+    if as_text or (scanned := scan_integers(block, rules)) is None:
+        return parse_block(block, layout, as_text)
+    (src, dst), has_tight_comment = scanned
+    return Parsed((src, dst), None, len(src), has_tight_comment)
+
+
 def parse_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
     syntax, data = layout.syntax, np.frombuffer(block, np.uint8)
     has_quotes = syntax.has_quotes and b'"' in block
-    marks = bytes(filter(block.__contains__, syntax.comments.encode() + b"#{" * syntax.has_remarks))
+    marks = bytes(filter(block.__contains__, (syntax.comments + syntax.remarks).encode()))
     if as_text:
         kinds = [pa.string()]
     elif layout.has_float_ids:

@@ -13,6 +13,7 @@ import numpy as np
 from bucketing_kernels.ordering import Array
 from bucketing_kernels.threads import get_num_threads, run_tasks
 
+from ...backends import numba_repays
 from ...graph.arrow import from_numpy, to_objects
 from ...graph.names import Numbering, RowError, interleave
 from ..options import Reading, ReadOptions
@@ -21,9 +22,11 @@ from . import doubts
 from .blocks import MAX_LINE_BYTES, LongLineError, count_lines, read_blocks, skip_lines
 from .ids import integer_values
 from .layout import Layout, find_layout
-from .parsing import MalformedBlockError, Parsed, parse_block
+from .parsing import MalformedBlockError, Parsed, parse_block, scan_block
 
 BLOCKS_PER_THREAD = 3
+SECONDS_SAVED_PER_BYTE = 4e-9  # With what the bucketing that follows gains.
+USUAL_COMPRESSION = 3
 
 
 def read_text(source: Source, options: ReadOptions) -> Reading:
@@ -116,11 +119,14 @@ class _Reader:
     def parse(self) -> Iterator[Parsed]:
         """In order, while threads work a few blocks ahead."""
         threads = get_num_threads()
+        size = self.source.path.stat().st_size
+        size *= USUAL_COMPRESSION if self.source.compression else 1
+        parse = scan_block if numba_repays(size * SECONDS_SAVED_PER_BYTE) else parse_block
         running: deque[Future[Parsed]] = deque()
         try:
             with ThreadPoolExecutor(threads) as pool:
                 for block in self.blocks(self.options):
-                    running.append(pool.submit(parse_block, block, self.layout, self.has_text))
+                    running.append(pool.submit(parse, block, self.layout, self.has_text))
                     if len(running) > BLOCKS_PER_THREAD * threads:
                         yield running.popleft().result()
                 while running:

@@ -16,15 +16,16 @@ DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "sem
 COMMENT_MARKS = "#%"
 INTEGER = re.compile(r'"?[-+]?[0-9]+"?')
 NUMBER = re.compile(r'"?[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"?')
-REMARK = re.compile(r"[ \t][#{].*")
+REMARK_MARKS = "#{"
+REMARK = re.compile(rf"[ \t][{REMARK_MARKS}].*")
 
 
 class Syntax(NamedTuple):
     delimiter: str
     """`BLANKS` stands for any run of spaces and tabs."""
     comments: str = COMMENT_MARKS
-    has_remarks: bool = False
-    """Whether a row may end in a `# comment`, or in NetworkX's `{attributes}`."""
+    remarks: str = ""
+    """`REMARK_MARKS` if a row may end in a `# comment`, or in NetworkX's `{attributes}`."""
 
     @property
     def has_quotes(self) -> bool:
@@ -40,9 +41,7 @@ class Syntax(NamedTuple):
         """With `strict`, a quote that is left open raises `csv.Error`."""
         if self.delimiter == BLANKS:
             line = line.strip(" \t")
-            return re.split(
-                "[ \t]+", REMARK.sub("", line).rstrip(" \t") if self.has_remarks else line
-            )
+            return re.split("[ \t]+", REMARK.sub("", line).rstrip(" \t") if self.remarks else line)
         fields = line.split(self.delimiter)
         if self.has_quotes and '"' in line and len(line) <= csv.field_size_limit():
             fields = next(
@@ -91,7 +90,7 @@ def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> S
     best = max((Syntax(mark, comments) for mark in DELIMITERS), key=evidence)
     if best.delimiter in ("\t", BLANKS):
         # Among numbers, tabs and spaces mean the same, and people mix them.
-        numeric = Syntax(BLANKS, comments, has_remarks=True)
+        numeric = Syntax(BLANKS, comments, REMARK_MARKS)
         rows = [numeric.split(line) for line in lines]
         numbers = [fields for fields in rows if all(map(NUMBER.fullmatch, fields))]
         is_tidy = best.delimiter == "\t" and all("\t" in line for line in lines[1:])

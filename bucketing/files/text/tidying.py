@@ -94,7 +94,9 @@ def _drop_comments(data: Array, syntax: Syntax, marks: bytes) -> Array:
     ends_line = data == LF
     comment_marks = bytes(set(marks) & set(syntax.comments.encode()))
     begins = np.roll(ends_line, 1) & is_among(data, comment_marks)
-    if syntax.has_remarks:
-        begins |= _pairs(data == SPACE, is_among(data, bytes(set(marks) & set(b"#{"))))
+    if syntax.remarks:
+        begins |= _pairs(
+            data == SPACE, is_among(data, bytes(set(marks) & set(syntax.remarks.encode())))
+        )
     events = np.flatnonzero(begins | ends_line)
     return _drop(data, np.repeat(begins[events], np.diff(events, append=len(data))))

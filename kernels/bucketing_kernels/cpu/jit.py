@@ -33,6 +33,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def inlined(function: Function) -> Function:
+    """A step of a kernel's inner loop, where a call would cost more than the work."""
+    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
+
+
 def _prefetch(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -55,6 +60,25 @@ def _load_word(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
     return numba.uint64(array, index), generate
 
 
+def _trailing_zeros(_context: Any, word: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero_is_undefined = ir.IntType(1)(0)
+        return builder.cttz(arguments[0], zero_is_undefined)
+
+    return numba.uint64(numba.uint64), generate
+
+
+def _borrow(_context: Any, array: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), generate
+
+
+borrow = intrinsic(_borrow)  # A view that is not reference-counted, which is atomic and slow.
+trailing_zeros = intrinsic(_trailing_zeros)
 prefetch = intrinsic(_prefetch)
 load_word = intrinsic(_load_word)  # Eight bytes from any index of a byte array.
 

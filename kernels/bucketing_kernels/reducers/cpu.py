@@ -9,9 +9,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
-from ..cpu.jit import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
+from ..cpu.jit import CACHE_LINE_BYTES, borrow, i64, kernel, prefetch, u64
 from ..ordering import Array
 from ..threads import run_tasks, task_count
 from .work import CompileError, FaultError, Rows, Work, captured_values, compile_with_helpers
@@ -44,18 +43,6 @@ def run(work: Work) -> None:
             raise FaultError(*place.tolist()) from error
 
     run_tasks(run_batch, work.batches(budget))
-
-
-def _borrow(_context: Any, array: Any) -> tuple[Any, Any]:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), generate
-
-
-borrow = intrinsic(_borrow)  # A view whose slices are not reference-counted, which is atomic.
 
 
 @kernel
