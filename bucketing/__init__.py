@@ -18,7 +18,8 @@ from .graph.operators import Operand, Operation, OpGraph
 from .graph.syntax import AST_TYPES, ast_graph
 from .orders import CycleError, levels, post_order
 from .pictures import to_dot
-from .reducing.propagation import LevelSchedule, propagate
+from .reducing.levels import LevelSchedule
+from .reducing.propagation import propagate
 from .reducing.reducer import Reducer, reducer
 from .reducing.schedule import Schedule
 

@@ -11,6 +11,8 @@ try:
 except ImportError as error:
     raise ImportError("bucketing.dgl needs torch: pip install torch") from error
 
+from .reducing.reducer import Reducer
+from .reducing.reuse import check_schedule
 from .reducing.schedule import Schedule
 
 __all__ = ["TensorGraph", "update_all"]
@@ -67,8 +69,15 @@ class TensorGraph:
                 data.clear()
                 data.update(before)
 
-    def update_all(self, *functions: Callable[..., Features], **options: Any) -> None:
-        update_all(self, *functions, **options)
+    def update_all(
+        self,
+        message_func: Callable[..., Features],
+        reduce_func: Callable[..., Features],
+        apply_node_func: Callable[..., Features] | None = None,
+        *,
+        schedule: Schedule | None = None,
+    ) -> None:
+        update_all(self, message_func, reduce_func, apply_node_func, schedule=schedule)
 
 
 class _Gathered(Mapping[str, torch.Tensor]):
@@ -133,15 +142,24 @@ def update_all(
     set the results in `graph.dstdata`. For a fixed graph, pass its `schedule` by destination."""
     if len(getattr(graph, "canonical_etypes", ())) > 1:
         raise ValueError("the graph has several edge types: pass one of them, as graph[etype]")
+    if isinstance(reduce_fn, Reducer):
+        raise TypeError(
+            "a DGL reduce function takes nodes: wrap the reducer, as in "
+            "lambda nodes: {'h': reducer(nodes.mailbox['m'])}"
+        )
     if not callable(reduce_fn):  # DGL's built-in reducers need no buckets.
+        _check_is_dgl(graph, reduce_fn)
         graph.update_all(message_fn, reduce_fn, apply_node_fn)
         return
     src, dst = graph.edges()
     if isinstance(graph, TensorGraph):  # DGL checks this when a feature is set.
-        for features, count in ((graph.srcdata, graph.num_src_nodes()), (graph.edata, len(src))):
-            for name, rows in features.items():
-                if len(rows) != count:
-                    raise ValueError(f"feature {name!r} has {len(rows):,} rows, not {count:,}")
+        _check_rows(graph.srcdata, graph.num_src_nodes())
+        _check_rows(graph.dstdata, graph.num_dst_nodes())
+        _check_rows(graph.edata, len(src))
+    if schedule is not None:
+        if schedule.is_padded:
+            raise ValueError("DGL's functions know no padding: pass the schedule that it came from")
+        check_schedule(schedule, dst, graph.num_dst_nodes())
     ids = torch.arange(graph.num_dst_nodes(), dtype=dst.dtype, device=dst.device)
     ntype, data = _edge_type(graph)[2], dict(graph.dstdata)
     results: Features = {}
@@ -157,11 +175,24 @@ def update_all(
             results = {name: _initialized(graph, name, rows) for name, rows in results.items()}
     if apply_node_fn is not None:
         results = _checked(apply_node_fn(NodeBatch(ids, ntype, {**data, **results})), "apply")
+        _check_rows(results, len(ids))
     graph.dstdata.update(results)
 
 
 def _edge_type(graph: Any) -> Any:
     return getattr(graph, "canonical_etypes", [("_N", "_E", "_N")])[0]
+
+
+def _check_rows(features: Features, count: int) -> None:
+    for name, rows in features.items():
+        if len(rows) != count:
+            raise ValueError(f"feature {name!r} has {len(rows):,} rows, not {count:,}")
+
+
+def _check_is_dgl(graph: Any, function: Any) -> None:
+    if isinstance(graph, TensorGraph):
+        name = getattr(function, "name", function)
+        raise TypeError(f"the built-in {name!r} needs a DGL graph: write it as a Python function")
 
 
 def _checked(result: Any, kind: str) -> Features:
@@ -176,8 +207,9 @@ def _messages(graph: Any, message_fn: Any, src: Any, dst: Any) -> tuple[Features
     """The values, and the index to gather them through."""
     if callable(message_fn):
         return _checked(message_fn(EdgeBatch(graph, src, dst)), "message"), None
-    if message_fn.name == "copy_u":
+    if getattr(message_fn, "name", None) == "copy_u":
         return {message_fn.out_field: graph.srcdata[message_fn.in_field]}, src
+    _check_is_dgl(graph, message_fn)
     return sys.modules["dgl"].core.invoke_gsddmm(graph, message_fn), None
 
 

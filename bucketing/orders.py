@@ -8,6 +8,7 @@ import numpy as np
 from bucketing_kernels.ordering import Array
 
 from .graph import Graph
+from .graph.operators import OpGraph
 
 NAMED_IN_A_CYCLE = 12
 
@@ -37,10 +38,20 @@ class Levels(Sequence[Array]):
         return f"<{len(self):,} levels of {len(self.nodes):,} nodes>"
 
 
-def levels(graph: Graph) -> Levels:
+def as_graph(graph: Graph | OpGraph) -> Graph:
+    if not isinstance(graph, Graph | OpGraph):
+        raise TypeError(
+            f"expected a Graph or an OpGraph, got {type(graph).__name__}: make one with Graph(src, "
+            "dst), Graph.from_networkx or read_graph, or take a model's subgraphs[0]"
+        )
+    return graph.dependencies() if isinstance(graph, OpGraph) else graph
+
+
+def levels(graph: Graph | OpGraph) -> Levels:
     """Each level holds, ascending, the nodes whose inputs are all in earlier ones."""
     from bucketing_kernels.cpu.passes import group_by
 
+    graph = as_graph(graph)
     order, bounds = group_by(level_of_each_node(graph))
     return Levels(graph.ids_at(order), bounds)
 
@@ -56,10 +67,11 @@ def level_of_each_node(graph: Graph) -> Array:
     return own
 
 
-def post_order(graph: Graph) -> Array:
+def post_order(graph: Graph | OpGraph) -> Array:
     """Depth-first, from each node not yet seen in node order, with successors in edge order."""
     from bucketing_kernels.cpu.traversal import depth_first_post_order
 
+    graph = as_graph(graph)
     return graph.ids_at(depth_first_post_order(*graph.positions(), len(graph.nodes)))
 
 

@@ -1,21 +1,25 @@
 """Graphviz pictures."""
 
 import colorsys
+import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from .graph import Graph
 from .graph.operators import Operand, OpGraph
-from .orders import level_of_each_node
+from .orders import as_graph, level_of_each_node
 
 MAX_ITEMS = 2_000_000
 MAX_TEXT = 200
+UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 Attributes = Callable[..., Mapping[str, Any] | None]
 Colouring = Literal["degree", "level"]
+Parts = tuple[list[Any], Iterable[Any]]
+"""Nodes as (subject, attributes), and edges as (tail, head, subject, attributes)."""
 
 
 def to_dot(
@@ -35,25 +39,36 @@ def to_dot(
     except ImportError as error:
         raise ImportError("pictures need the graphviz package: pip install graphviz") from error
 
-    def attributes(
-        own: dict[str, Any], callback: Attributes | None, *subject: Any
-    ) -> dict[str, Any]:
-        own |= (callback(*subject) if callback else None) or {}
-        return {key: graphviz.escape(_plain(value)) for key, value in own.items()}
+    @functools.lru_cache(maxsize=4096)
+    def quoted(text: str) -> Any:
+        return graphviz.quoting.quote(graphviz.escape(_plain(text)))
 
-    dot = graphviz.Digraph(node_attr={"fontname": "Helvetica"}, edge_attr={"fontname": "Helvetica"})
-    parts = _operator_parts if isinstance(graph, OpGraph) else _graph_parts
-    nodes, edges = parts(graph, colour_by)
+    def attributes(own: dict[str, Any], callback: Attributes | None, *subject: Any) -> str:
+        if callback:
+            own = own | dict(callback(*subject) or {})
+        if not own:
+            return ""
+        return f" [{' '.join([f'{quoted(key)}={quoted(str(own[key]))}' for key in own])}]"
+
+    if isinstance(graph, OpGraph):
+        nodes, edges = _operator_parts(graph, colour_by)
+    else:
+        nodes, edges = _graph_parts(as_graph(graph), colour_by)
     # Nodes go by number, so that no name can be taken for a port or a keyword.
-    for number, (subject, own) in enumerate(nodes):
-        dot.node(str(number), **attributes(own, node_attributes, subject))
-    for tail, head, subject, own in edges:
-        dot.edge(str(tail), str(head), **attributes(own, edge_attributes, *subject))
-    return dot
+    body = [
+        f"\t{number}{attributes(own, node_attributes, subject)}\n"
+        for number, (subject, own) in enumerate(nodes)
+    ]
+    body += [
+        f"\t{tail} -> {head}{attributes(own, edge_attributes, *subject)}\n"
+        for tail, head, subject, own in edges
+    ]
+    font = {"fontname": "Helvetica"}
+    return graphviz.Digraph(node_attr=font, edge_attr=font, body=body)
 
 
-def _plain(value: Any) -> str:
-    text = re.sub(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]", "\ufffd", str(value))
+def _plain(text: str) -> str:
+    text = UNPRINTABLE.sub("\ufffd", text)
     text = text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 1] + "\u2026"
     return text.replace("&", "&amp;")  # Graphviz reads entities even in plain labels.
 
@@ -82,21 +97,22 @@ def _fills(graph: Graph, colour_by: Colouring | None) -> list[dict[str, str]]:
     return [fills[rank] for rank in ranks]
 
 
-def _graph_parts(graph: Any, colour_by: Colouring | None) -> tuple[list[Any], list[Any]]:
+def _graph_parts(graph: Graph, colour_by: Colouring | None) -> Parts:
     fills, ids = _fills(graph, colour_by), graph.nodes.tolist()
     labels = ids if graph.names is None else graph.names
     nodes = [
         (node, {"label": label} | fill)
         for node, label, fill in zip(ids, labels, fills, strict=True)
     ]
-    tails = np.searchsorted(graph.src_nodes, graph.src) + len(nodes) * graph.two_mode
+    tails: Any = np.searchsorted(graph.src_nodes, graph.src) + len(nodes) * graph.two_mode
+    heads: Any = np.searchsorted(graph.nodes, graph.dst)
     if graph.two_mode:
         nodes += [(node, {"label": node, "shape": "box"}) for node in graph.src_nodes.tolist()]
-    ends = zip(tails, np.searchsorted(graph.nodes, graph.dst), strict=True)
-    return nodes, [(tail, head, (edge,), {}) for edge, (tail, head) in enumerate(ends)]
+    ends = zip(tails.tolist(), heads.tolist(), strict=True)
+    return nodes, ((tail, head, (edge,), {}) for edge, (tail, head) in enumerate(ends))
 
 
-def _operator_parts(graph: Any, colour_by: Colouring | None) -> tuple[list[Any], list[Any]]:
+def _operator_parts(graph: OpGraph, colour_by: Colouring | None) -> Parts:
     operations = list(graph.operations.values())
     nodes: list[Any] = []
     for operation, fill in zip(operations, _fills(graph.dependencies(), colour_by), strict=True):
@@ -110,7 +126,7 @@ def _operator_parts(graph: Any, colour_by: Colouring | None) -> tuple[list[Any],
         nodes.append(
             (operand, {"label": _operand_label(operand), "shape": "ellipse", "style": style})
         )
-    edges = []
+    edges: list[Any] = []
     for at, operation in enumerate(operations):
         for name in operation.reads:
             own = {} if name in operation.inputs else {"style": "dashed"}

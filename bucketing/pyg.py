@@ -11,6 +11,7 @@ except ImportError as error:
     raise ImportError("bucketing.pyg needs PyG: pip install torch torch_geometric") from error
 
 from .reducing.operations import outside_torch_compile
+from .reducing.reuse import check_schedule
 from .reducing.schedule import Schedule
 
 __all__ = ["BucketAggregation", "GRUAggregation", "LSTMAggregation"]
@@ -49,20 +50,27 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
         schedule: Schedule | None = None,
     ) -> torch.Tensor:
         schedule = self.schedule if schedule is None else schedule
-        if schedule is None:
-            if index is None and ptr is not None:
-                index = torch.repeat_interleave(ptr.diff())
-                x = x.narrow(dim, int(ptr[0]), len(index))
-            schedule = Schedule(index, dim_size)
-        elif dim_size not in (None, schedule.num_nodes):
-            raise ValueError(
-                f"the schedule has {schedule.num_nodes:,} nodes, but dim_size is {dim_size:,}: "
-                "build the schedule from this graph"
+        if index is None and ptr is not None:
+            index = torch.repeat_interleave(ptr.diff())
+            x = x.narrow(dim, int(ptr[0]), len(index))
+        if schedule is not None:
+            check_schedule(schedule, index, dim_size)
+        elif torch.jit.is_tracing():
+            raise RuntimeError(
+                "a trace would hold this graph's buckets for every later graph: use torch.compile, "
+                "or give the aggregation the schedule of a fixed graph"
             )
+        else:
+            schedule = Schedule(index, dim_size)
         if self.max_waste is not None and not schedule.is_padded:
             schedule = schedule.padded(self.max_waste)
         axis = dim % x.ndim
         out = schedule.reduce(self.fn, x.movedim(axis, 0), fill=self.fill)
+        if not isinstance(out, torch.Tensor):
+            raise TypeError(
+                f"fn must return one tensor, got {type(out).__name__}: from max or median, take "
+                "`.values`"
+            )
         return out.movedim(0, axis)
 
     def __repr__(self) -> str:
@@ -77,7 +85,8 @@ class _LastState(torch.nn.Module):  # type: ignore[misc]
         self.network = network
 
     def forward(self, mailbox: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        states = self.network(mailbox.transpose(0, 1))[0]
+        steps = mailbox.transpose(0, 1)  # Further axes, such as heads, join the batch.
+        states = self.network(steps.flatten(1, -2))[0].unflatten(1, steps.shape[1:-1])
         return states[lengths - 1, torch.arange(len(lengths), device=lengths.device)]
 
 

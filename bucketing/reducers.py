@@ -25,6 +25,12 @@ def _shipped(gradient: Callable[..., None]) -> Callable[[Callable[..., float]], 
     return make
 
 
+def _setting(name: str, value: Any) -> Any:
+    if getattr(value, "ndim", 0):
+        raise TypeError(f"{name} makes a reducer from a number: pass {name}(number), not {name}")
+    return value
+
+
 def _move_nan_last(messages: Any) -> int:
     """Returns how many messages are numbers."""
     count = 0
@@ -162,7 +168,7 @@ def _quantile(messages: Any, q: float) -> float:
 
 def quantile(q: float) -> Reducer:
     """Interpolates linearly, as `torch.quantile` does."""
-    if not 0 <= q <= 1:
+    if not 0 <= _setting("quantile", q) <= 1:
         raise ValueError(f"q must be from 0 to 1, got {q}")
     return _quantile.with_arguments(float(q))
 
@@ -178,7 +184,7 @@ def _topk_sum(messages: Any, k: int) -> float:
 
 def topk_sum(k: int) -> Reducer:
     """The sum of the `k` largest messages, or of all if there are fewer."""
-    if operator.index(k) < 1:
+    if operator.index(_setting("topk_sum", k)) < 1:
         raise ValueError(f"k must be at least 1, got {k}")
     return _topk_sum.with_arguments(int(k))
 
@@ -197,6 +203,6 @@ def _trimmed_mean(messages: Any, share: float) -> float:
 
 def trimmed_mean(share: float) -> Reducer:
     """The mean without the `int(share * degree)` smallest and as many largest messages."""
-    if not 0 <= share < 0.5:
+    if not 0 <= _setting("trimmed_mean", share) < 0.5:
         raise ValueError(f"share must be at least 0 and below 0.5, got {share}")
     return _trimmed_mean.with_arguments(float(share))

@@ -7,7 +7,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import INT32, INT64, Array
 
-from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch
+from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, tensor_ids
 
 IdArray: TypeAlias = Any
 """A one-dimensional integer array of NumPy, CuPy, torch, JAX, Numba or DLPack, or a list."""
@@ -54,7 +54,7 @@ def _flatten(name: str, array: Array) -> Array:
 def _from_torch(name: str, tensor: Any) -> tuple[Array, str]:
     is_integer = "int" in str(tensor.dtype) and not tensor.is_quantized
     if tensor.is_cpu and is_integer:
-        return _flatten(name, tensor.numpy()), HOST
+        return _flatten(name, tensor_ids(tensor)), HOST
     source = np.dtype(str(tensor.dtype).removeprefix("torch.")) if is_integer else tensor.dtype
     target = _flat_dtype(name, tuple(tensor.shape), is_integer, source)
     if not tensor.is_cuda:

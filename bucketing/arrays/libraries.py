@@ -53,6 +53,14 @@ def as_cupy(value: Any) -> Array:
         return cupy.asarray(value)
 
 
+def tensor_ids(tensor: Any) -> Array:
+    """A view of a host tensor of integers."""
+    try:
+        return tensor.numpy()
+    except RuntimeError:  # Inside torch.func.grad. Ids have no gradient to lose.
+        return np.from_dlpack(sys.modules["torch"].func.debug_unwrap(tensor))
+
+
 def to_host(array: Array) -> Array:
     """A NumPy, CuPy or torch array as a NumPy array."""
     if isinstance(array, np.ndarray):

@@ -92,7 +92,7 @@ def convert(
     file: File,
     out: Annotated[Path, typer.Argument(help="A .csv, .tsv, .txt, .parquet or .graph file.")],
     drop: Annotated[
-        list[str] | None, typer.Option(help="Leave out features, names or nodes. May be repeated.")
+        list[str] | None, typer.Option(help="Leave out any of features,names,nodes.")
     ] = None,
     *,
     options: ReadOptions,
@@ -102,13 +102,14 @@ def convert(
     widths = {"edge_width": options.edge_width, "node_width": options.node_width}
     if format_suffix(Path(file)) != ".graph":  # Then the widths are for the output alone.
         options = dataclasses.replace(options, edge_width=DEFAULT_WIDTH, node_width=DEFAULT_WIDTH)
+    dropped = ",".join(drop).split(",") if drop else []
     reading = read_with_progress(file, options)
-    if reading.has_unread_values and "features" not in (drop or ()):
+    if reading.has_unread_values and "features" not in dropped:
         raise ValueError(
             f"{file} has values besides the ends of its edges, which would be lost: "
             "leave them out with --drop features"
         )
-    write_graph(reading.graph, out, drop=drop or (), **widths)
+    write_graph(reading.graph, out, drop=dropped, **widths)
     print_notes(reading.notes)
     print(f"Wrote {len(reading.graph.src):,} edges to {out}")
 

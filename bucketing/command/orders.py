@@ -18,7 +18,8 @@ def print_levels(graph: Graph, title: str, as_json: bool) -> None:
     found = levels(graph)
     if as_json:
         counts = {"edges": len(graph.src), "nodes": len(graph.nodes)}
-        print(json.dumps(counts | {"levels": [level.tolist() for level in found]}))
+        names = {} if graph.names is None else {"names": graph.names.tolist()}
+        print(json.dumps(counts | {"levels": [level.tolist() for level in found]} | names))
         return
     print(f"{title}: {len(graph.src):,} edges, {len(graph.nodes):,} nodes, {len(found):,} levels\n")
     print(f"{'level':>7}{'nodes':>11}")

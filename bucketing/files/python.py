@@ -17,6 +17,5 @@ def read_python(source: Source, options: ReadOptions) -> Reading:
     try:
         return Reading(ast_graph(code, identifiers=options.identifiers))
     except SyntaxError as error:
-        raise ValueError(
-            f"line {error.lineno} is not valid Python ({error.msg}): correct it"
-        ) from None
+        place = f"line {error.lineno}" if error.lineno else "it"
+        raise ValueError(f"{place} is not valid Python ({error.msg}): correct it") from None

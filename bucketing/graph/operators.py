@@ -1,6 +1,6 @@
 """Operator graphs, as model files hold them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -104,7 +104,7 @@ class OpGraph:
 
 def _by_name(items: Iterable[Named]) -> dict[str, Named]:
     found: dict[str, Named] = {}
-    for item in items:
+    for item in items.values() if isinstance(items, Mapping) else items:
         if item.name in found:
             raise ValueError(
                 f"two {type(item).__name__.lower()}s are named {item.name!r}: rename one"

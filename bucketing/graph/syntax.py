@@ -33,6 +33,10 @@ def ast_graph(source: str | bytes | ast.AST, *, identifiers: bool = False) -> Gr
     >>> ast_graph("x + 1").names.tolist()
     ['Module', 'Expr', 'BinOp', 'Name', 'Load', 'Add', 'Constant']
     """
+    if not isinstance(source, str | bytes | ast.AST):
+        raise TypeError(
+            f"expected source code, got {type(source).__name__}: read_graph takes paths"
+        )
     if not isinstance(source, ast.AST):
         try:
             source = ast.parse(source)

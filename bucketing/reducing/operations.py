@@ -12,7 +12,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import Array
 
-from ..arrays.libraries import is_cupy, is_jax, is_torch
+from ..arrays.libraries import is_cupy, is_jax, is_torch, tensor_ids
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -152,7 +152,7 @@ class TorchOperations(Operations):
         return ids
 
     def readable(self, ids: Array) -> Array | None:
-        return ids.numpy() if ids.is_cpu else None
+        return tensor_ids(ids) if ids.is_cpu else None
 
     def needs_gradient(self, array: Array) -> bool:
         return bool(array.requires_grad and self.xp.is_grad_enabled())
@@ -202,6 +202,17 @@ def operations_for(array: Any, name: str) -> Operations:
     if is_cupy(array):
         return CUPY
     raise TypeError(f"{name} must be a NumPy, CuPy, torch or JAX array, got {type(array).__name__}")
+
+
+def common_operations(named: list[tuple[str, Array]]) -> Operations:
+    first, *others = (operations_for(array, name) for name, array in named)
+    for (name, _), own in zip(named[1:], others, strict=True):
+        if own is not first:
+            raise TypeError(
+                f"{name} is in {own.library}, but {named[0][0]} is in {first.library}: "
+                "keep all arrays in one library"
+            )
+    return first
 
 
 def on_device_of(array: Array) -> Any:

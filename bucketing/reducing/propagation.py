@@ -1,92 +1,22 @@
-"""Pass states through an acyclic graph, level by level.
-
-A level's states are gathered once, for all edges that leave it, and handed out in one piece for
-each later level. Writing them into one array of all states instead would cost a full-size
-gradient for every level.
-"""
+"""Pass states through an acyclic graph, level by level, along the routes of a `LevelSchedule`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from bucketing_kernels.ordering import Array
 
 from ..arrays.libraries import is_jax, restore
-from ..engine import degree_bucketing
-from ..graph import Graph
-from ..orders import level_of_each_node
 from .blocks import Block
 from .layout import Layout
-from .operations import Operations, operations_for, outside_torch_compile
+from .levels import Graphs, LevelSchedule, Routes
+from .operations import Operations, common_operations, outside_torch_compile
 from .schedule import Schedule, Shape
 from .trees import leaves, map_leaves, rebuild
 
 
-class LevelSchedule:
-    """The levels of a graph, or of a batch of graphs, each bucketed by degree. Build it once to
-    `propagate` many times. With `reverse`, states flow against the edges."""
-
-    def __init__(self, graphs: Graph | Sequence[Graph], *, reverse: bool = False) -> None:
-        graph = graphs if isinstance(graphs, Graph) else _side_by_side(graphs)
-        graph = graph.reversed() if reverse else graph
-        (src, dst), level = graph.positions(), level_of_each_node(graph).astype(np.int64)
-        self.num_nodes, count = len(level), int(level.max(initial=0)) + 1
-
-        # One call buckets every level. A stable sort by level then keeps that order within each.
-        buckets = degree_bucketing(None, dst, np.arange(len(level)))
-        order = buckets.nids[np.argsort(level[buckets.nids], kind="stable")]
-        edges = buckets.mids[np.argsort(level[dst[buckets.mids]], kind="stable")]
-        lengths, places = np.bincount(dst, minlength=len(level))[order], _inverse(order)
-        self.sizes: list[int] = np.bincount(level, minlength=count).tolist()
-        first_node = np.cumsum([0, *self.sizes])
-        slots = np.concatenate([[0], lengths.cumsum()])
-        first_slot, node_levels = slots[first_node], level[order]
-
-        sender, receiver = level[src], level[dst]
-        sent = np.argsort(sender * count + receiver, kind="stable")
-        received = sent[np.argsort(receiver[sent], kind="stable")]
-        self.arrays = [
-            order,
-            places,
-            (places[src] - first_node[sender])[sent],
-            np.arange(len(order)) - first_node[node_levels],
-            _inverse(received)[edges] - first_slot[receiver[edges]],
-            slots[:-1] - first_slot[node_levels],
-            lengths,
-        ]
-        self.blocks = _runs(node_levels, lengths, count)
-        self.deliveries = _runs(sender[sent], receiver[sent], count)
-
-
-def _inverse(order: Array) -> Array:
-    places = np.empty(len(order), np.int64)
-    places[order] = np.arange(len(order))
-    return places
-
-
-def _runs(groups: Array, values: Array, count: int) -> list[list[tuple[int, int]]]:
-    """For each of `count` groups, its runs of equal values as (value, length)."""
-    starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(values, prepend=-1))
-    columns = (groups[starts], values[starts], np.diff(starts, append=len(groups)))
-    runs: list[list[tuple[int, int]]] = [[] for _ in range(count)]
-    for group, value, length in zip(*(column.tolist() for column in columns), strict=True):
-        runs[group].append((value, length))
-    return runs
-
-
-def _side_by_side(graphs: Sequence[Graph]) -> Graph:
-    firsts = np.cumsum([0, *(len(graph.nodes) for graph in graphs)])
-    ends = [
-        np.stack(graph.positions()) + first for graph, first in zip(graphs, firsts, strict=False)
-    ]
-    src, dst = np.concatenate([np.empty((2, 0), np.int64), *ends], axis=1)
-    return Graph(src, dst, int(firsts[-1]))
-
-
 @outside_torch_compile
 def propagate(
-    graph: Graph | Sequence[Graph] | LevelSchedule,
+    graph: Graphs | LevelSchedule,
     reduce_fn: Callable[..., Any],
     update_fn: Callable[[Any, Any], Any],
     node_data: Any,
@@ -98,81 +28,96 @@ def propagate(
     """Every node's state, `update_fn(data, reduce_fn(mailbox))`, from its inputs' states.
 
     Rows follow `graph.nodes`, graph after graph. Nodes without inputs get the row `empty` as their
-    reduced value. By default that is zeros, shaped as if states were shaped like `node_data`.
+    reduced value. A number, by default 0, is shaped as if states were shaped like `node_data`.
     With `reduce_with_data`, the call is `reduce_fn(mailbox, data)`.
     """
     if isinstance(graph, LevelSchedule) and reverse:
         raise ValueError("a LevelSchedule has its direction already: pass reverse when building it")
     plan = graph if isinstance(graph, LevelSchedule) else LevelSchedule(graph, reverse=reverse)
     named = _checked_rows(node_data, "node_data", plan.num_nodes)
-    operations, like = operations_for(*named[0][::-1]), named[0][1]
-    order, places, outgoing, *layout = plan.arrays if is_jax(like) else restore(plan.arrays, like)
+    operations, like = common_operations(list(named.items())), next(iter(named.values()))
+    routes = plan.routes if is_jax(like) else Routes(*restore(list(plan.routes), like))
     data_by_level = [
-        operations.split(operations.take(array, order), plan.sizes) for _, array in named
+        operations.split(operations.take(array, routes.order), plan.sizes)
+        for array in named.values()
     ]
 
     inboxes: dict[int, list[Sequence[Array]]] = {}
     states: list[list[Array]] = []
-    state: Any = None
+    first: Any = None  # Its keys, in its order, name the arrays of every level.
     node = slot = sent = 0
     for level, size in enumerate(plan.sizes):
         data = rebuild(node_data, (pieces[level] for pieces in data_by_level))
         own = data if reduce_with_data else None
         if level == 0:
-            reduced = _leaf_values(reduce_fn, data, own, size, empty, operations)
+            state = first = update_fn(data, _leaf_values(reduce_fn, data, own, empty, operations))
         else:
-            blocks = tuple(Block(*run) for run in plan.blocks[level])
-            count, rows = sum(block.slots for block in blocks), slice(node, node + size)
-            nodes, edges, starts, lengths = layout
-            part = Layout(nodes[rows], edges[slot : slot + count], starts[rows], lengths[rows])
-            schedule = Schedule._from(part, Shape(blocks, size, count, None), count)
-            messages = map(operations.join, zip(*inboxes.pop(level), strict=True))
-            reduced = schedule.reduce(reduce_fn, rebuild(state, messages), node_data=own)
-            slot += count
-        state = update_fn(data, reduced)
-        arrays = [array for _, array in _checked_rows(state, f"the state at level {level}", size)]
-        if states and [array.shape[1:] for array in arrays] != [
-            array.shape[1:] for array in states[0]
-        ]:
-            raise ValueError(
-                f"the state at level {level} differs in shape from that at level 0: check `empty`"
-            )
-        states.append(arrays)
+            schedule = _one_level(routes, plan.blocks[level], slice(node, node + size), slot)
+            messages = rebuild(first, map(operations.join, zip(*inboxes.pop(level), strict=True)))
+            state = update_fn(data, schedule.reduce(reduce_fn, messages, node_data=own))
+            slot += schedule.edge_capacity
+        states.append(_state_arrays(state, first, level, size))
+        common_operations([("node_data", like), ("the state", states[-1][0])])
         node += size
 
         if plan.deliveries[level]:
             receivers, counts = zip(*plan.deliveries[level], strict=True)
-            rows, sent = slice(sent, sent + sum(counts)), sent + sum(counts)
-            pieces = [
-                operations.split(operations.take(array, outgoing[rows]), counts) for array in arrays
-            ]
+            rows, sent = routes.outgoing[sent : sent + sum(counts)], sent + sum(counts)
+            pieces = [operations.split(operations.take(own, rows), counts) for own in states[-1]]
             for receiver, delivery in zip(receivers, zip(*pieces, strict=True), strict=True):
                 inboxes.setdefault(receiver, []).append(delivery)
-    return rebuild(
-        state,
-        (operations.take(operations.join(pieces), places) for pieces in zip(*states, strict=True)),
-    )
+    joined = map(operations.join, zip(*states, strict=True))
+    return rebuild(first, (operations.take(array, routes.places) for array in joined))
 
 
-def _checked_rows(tree: Any, name: str, count: int) -> list[tuple[str, Array]]:
-    named = list(leaves(tree, name))
-    for own_name, array in named or [(name, None)]:
+def _one_level(routes: Routes, runs: list[tuple[int, int]], rows: slice, slot: int) -> Schedule:
+    blocks = tuple(Block(*run) for run in runs)
+    count = sum(block.slots for block in blocks)
+    edges = routes.edges[slot : slot + count]
+    layout = Layout(routes.nodes[rows], edges, routes.starts[rows], routes.lengths[rows])
+    return Schedule._from(layout, Shape(blocks, rows.stop - rows.start, count, None), count)
+
+
+def _checked_rows(tree: Any, name: str, count: int, where: str = "") -> dict[str, Array]:
+    named = dict(leaves(tree, name))
+    for own_name, array in (named or {name: None}).items():
         if tuple(getattr(array, "shape", ())[:1]) != (count,):
             found = getattr(array, "shape", type(array).__name__)
-            raise ValueError(f"{own_name} needs a row for each of {count:,} nodes, got {found}")
+            raise ValueError(
+                f"{own_name}{where} needs a row for each of {count:,} nodes, got {found}"
+            )
     return named
 
 
-def _leaf_values(
-    reduce_fn: Any, data: Any, own: Any, count: int, empty: Any, operations: Operations
-) -> Any:
-    if empty is not None:
-        return map_leaves(lambda row: operations.xp.broadcast_to(row, (count, *row.shape)), empty)
-    none = map_leaves(lambda array: array[:0], data)
-    like = next(leaves(none, ""))[1]
-    schedule = Schedule([], count) if is_jax(like) else Schedule([], count).to(like)
+def _state_arrays(state: Any, first: Any, level: int, count: int) -> list[Array]:
+    named = _checked_rows(state, "state", count, f" at level {level}")
+    own, expected = (
+        {name: tuple(array.shape[1:]) for name, array in leaves(tree, "state")}
+        for tree in (state, first)
+    )
+    if own != expected:
+        raise ValueError(
+            f"the rows at level {level} have the shapes {own}, but at level 0 {expected}: "
+            "return the same arrays at every level, and check `empty`"
+        )
+    return [named[name] for name in expected]
+
+
+def _leaf_values(reduce_fn: Any, data: Any, own: Any, empty: Any, operations: Operations) -> Any:
+    like = next(leaves(data, ""))[1]
+    if empty is not None and (hasattr(empty, "shape") or not isinstance(empty, int | float)):
+        for name, row in leaves(empty, "empty"):
+            if not hasattr(row, "shape"):
+                raise TypeError(f"{name} must be an array, unless empty is one number")
+        tile = operations.xp.tile  # Not a view, which `update_fn` might write to.
+        return map_leaves(lambda row: tile(row[None], (len(like), *[1] * row.ndim)), empty)
+    schedule = Schedule([], len(like)) if is_jax(like) else Schedule([], len(like)).to(like)
     try:
-        return schedule.reduce(reduce_fn, none, node_data=own)
+        nothing = map_leaves(lambda array: array[:0], data)
+        return schedule.reduce(reduce_fn, nothing, node_data=own, fill=empty or 0)
     except Exception as error:
-        error.add_note("If states are not shaped like node_data, pass `empty`, the leaves' value.")
+        error.add_note(
+            "reduce_fn was called on a mailbox of no nodes, shaped like node_data, to learn its "
+            "result's shape. To avoid that, pass `empty`: the row for nodes without inputs."
+        )
         raise

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from bucketing_kernels.ordering import Array
 from bucketing_kernels.reducers.work import CompileError, FaultError, Rows, Work
@@ -97,8 +98,14 @@ class Job(NamedTuple):
     fill: float
 
     def apply(self, values: Array, gather: Array | None, layout: Layout) -> Array:
-        if str(values.dtype).removeprefix("torch.") not in ("float32", "float64"):
-            raise TypeError(f"{self.reducer} takes float32 or float64, got {values.dtype}: cast it")
+        dtype = str(values.dtype).removeprefix("torch.")
+        if dtype in ("float16", "bfloat16"):  # Under autocast, the caller has no say in that.
+            xp = array_namespace(values)
+            return xp.astype(
+                self.apply(xp.astype(values, xp.float32), gather, layout), values.dtype
+            )
+        if dtype not in ("float32", "float64"):
+            raise TypeError(f"{self.reducer} takes floating-point values, got {dtype}: cast them")
         table = values.reshape((len(values), math.prod(values.shape[1:])))
         if is_jax(values):
             from .jax_reducer import apply

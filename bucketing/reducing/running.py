@@ -8,7 +8,7 @@ from bucketing_kernels.ordering import Array
 
 from .blocks import Block, batch_blocks, cut_blocks
 from .layout import Layout
-from .operations import Operations, operations_for
+from .operations import common_operations, operations_for
 from .trees import leaves, rebuild
 
 HOST_MAILBOX_BYTES = 1 << 23  # The function finds its mailbox still in cache.
@@ -26,7 +26,7 @@ class Run:
         named_data = [] if node_data is None else list(leaves(node_data, "node_data"))
         if not named:
             raise ValueError("values holds no array: give at least one")
-        self.operations = operations = _common_operations(named + named_data)
+        self.operations = operations = common_operations(named + named_data)
         self.arrays, self.data = ([array for _, array in both] for both in (named, named_data))
         like = self.arrays[0]
         self.layout = Layout(*(operations.indices("the schedule", ids, like) for ids in layout))
@@ -126,14 +126,3 @@ class Run:
             )
         if operations_for(array, where) is not self.operations:
             raise TypeError(f"{where} must be in {self.operations.library}, as the values are")
-
-
-def _common_operations(named: list[tuple[str, Array]]) -> Operations:
-    first, *others = (operations_for(array, name) for name, array in named)
-    for (name, _), own in zip(named[1:], others, strict=True):
-        if own is not first:
-            raise TypeError(
-                f"{name} is in {own.library}, but {named[0][0]} is in {first.library}: "
-                "keep all arrays in one library"
-            )
-    return first

@@ -2,6 +2,7 @@ import ast
 import hashlib
 import inspect
 
+import numpy as np
 import pytest
 
 import bucketing
@@ -86,6 +87,21 @@ def test_the_builder_checks_its_input():
         builder.build()
 
 
+def test_features_are_copied_when_they_are_given():
+    buffer, builder = np.zeros(1, np.float32), GraphBuilder()
+
+    def features(value):
+        buffer[0] = value
+        return buffer
+
+    for value in (2, 1, 0):
+        builder.add_node(features=features(value))
+    tree = tree_graph(2, lambda depth: [depth - 1] * (depth > 0), node_features=features)
+    assert builder.build().node_features.tolist() == tree.node_features.tolist() == [[2], [1], [0]]
+    with pytest.raises(TypeError, match="node_type must be an integer"):
+        builder.add_node(node_type=1.7)
+
+
 OPERANDS = [Operand(name, (2,)) for name in "xabc"]
 SPLIT, ADD = (
     Operation("split", "Split", ["x", None], ["a", "b"]),
@@ -97,6 +113,9 @@ def test_an_operator_graph():
     graph = OpGraph(OPERANDS, [ADD, SPLIT], ["x"], ["c"])
     assert (graph.operation("add"), graph.outputs_of("split")) == (ADD, OPERANDS[1:3])
     assert edges_of(graph.dependencies()) == [("split", "add")] * 2
+    assert [level.tolist() for level in bucketing.levels(graph)] == [[1], [0]]
+    with pytest.raises(TypeError, match="expected a Graph or an OpGraph, got list"):
+        bucketing.post_order([ADD])
     with pytest.raises(KeyError, match="no operation 'mul'"):
         graph.operation("mul")
 

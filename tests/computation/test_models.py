@@ -81,6 +81,25 @@ def test_nested_subgraphs_read_outer_values():
     assert edges_of(main.dependencies()) == [("Clip_0", "If_2"), ("Neg_1", "If_2")]
 
 
+def test_weights_outlive_their_file(tmp_path):
+    (tmp_path / "model").write_bytes(small_tflite())
+    models = read_model(tmp_path / "model"), read_model(small_tflite())
+    (tmp_path / "model").write_bytes(bytes(len(small_tflite())))
+    ours, expected = (repr(model.subgraphs[0].operands) for model in models)
+    assert ours == expected
+
+
+def test_onnx_constants_without_a_tensor():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        main () => (int64[2] a, float b) {
+            a = Constant <value_ints = [3, 4]> ()
+            b = Constant <value_float = 0.5> ()
+        }""")
+    operands = read_model(model.SerializeToString()).subgraphs[0].operands
+    assert (operands["a"].value.tolist(), operands["b"].value.tolist()) == ([3, 4], 0.5)
+
+
 def test_tflite():
     (main,) = read_model(small_tflite()).subgraphs
     assert main.operation("ADD_1").inputs == ("tensor_2", None)

@@ -71,6 +71,37 @@ def test_scattered_ids_and_no_edges():
         total(Graph([0], [0]), node_data=np.ones(1))
 
 
+CHAIN = Graph([0, 1], [1, 2])
+
+
+def test_dict_states_go_by_their_keys():
+    out = propagate(
+        CHAIN,
+        lambda mailboxes: {key: mailboxes[key].sum(1) for key in sorted(mailboxes)},
+        lambda data, reduced: {key: data[key] + reduced[key] for key in reduced},
+        {"h": np.ones(3), "c": np.full(3, 100)},
+        empty={"h": np.zeros(()), "c": np.zeros(())},
+    )
+    assert (out["h"].tolist(), out["c"].tolist()) == ([1, 2, 3], [100, 200, 300])
+
+
+def test_graphs_from_a_generator():
+    out = propagate((CHAIN for _ in range(2)), lambda m: m.sum(1), np.add, np.ones(6))
+    assert out.tolist() == [1, 2, 3] * 2
+
+
+def test_empty_may_be_a_number_and_is_never_written_to():
+    assert propagate(CHAIN, lambda m: m.sum(1), np.add, np.ones(3), empty=5).tolist() == [6, 7, 8]
+    empty = torch.zeros(())
+    out = propagate(CHAIN, lambda m: m.sum(1), lambda d, r: r.add_(d), torch.ones(3), empty=empty)
+    assert (out.tolist(), empty) == ([1, 2, 3], 0)
+
+
+def test_a_cycle_is_named_in_its_own_graph():
+    with pytest.raises(CycleError, match=r"(?s)10 -> 20 -> 30 -> 10.*graph 1 of the batch"):
+        LevelSchedule([CHAIN, Graph([10, 20, 30], [20, 30, 10])], reverse=True)
+
+
 def test_the_tree_lstm_equals_its_recursive_definition():
     graphs, model = tree_lstm.library_functions()[:12], tree_lstm.TreeLSTM(4).double()
     expected = torch.stack([model.by_recursion(graph) for graph in graphs])

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from bench.dgl_peer import import_dgl
+from bucketing import Schedule, reducers
 from bucketing.dgl import TensorGraph, update_all
 
 from ..processes import run_code
@@ -84,6 +85,20 @@ def test_no_edges(features):
     update_all(ours, message, attend)
     theirs.update_all(message, attend)
     torch.testing.assert_close(dict(ours.ndata), dict(theirs.ndata))
+
+
+def test_mistakes_are_named(graph, features):
+    built_in, ours = import_dgl().function, make("tensors", graph, features)
+    for functions, options, text in (
+        ((message, built_in.sum("m", "g")), {}, "'sum' needs a DGL graph"),
+        ((built_in.copy_e("w", "m"), last), {}, "'copy_e' needs a DGL graph"),
+        ((message, reducers.median), {}, "wrap the reducer"),
+        ((message, last, lambda nodes: {"g": torch.ones(2)}), {}, "'g' has 2 rows, not 30"),
+        ((message, last), {"schedule": Schedule(graph[0], 30)}, "but in the schedule to node"),
+        ((message, last), {"schedule": Schedule(graph[1], 30).padded()}, "no padding"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=text):
+            ours.update_all(*functions, **options)
 
 
 def test_without_dgl():

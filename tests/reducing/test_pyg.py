@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch_geometric.nn import MessagePassing, SAGEConv
 
-from bucketing import Schedule
+from bucketing import Schedule, reducers
 from bucketing.pyg import BucketAggregation, GRUAggregation, LSTMAggregation
 from examples import graphsage
 
@@ -38,10 +38,60 @@ def test_message_passing_with_a_batch_axis(graph):
 def test_ptr_and_a_given_schedule():
     x, index = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 2])
     assert BucketAggregation(mean)(x, ptr=torch.tensor([0, 2, 2, 3])).tolist() == [[2], [0], [5]]
-    given = BucketAggregation(mean, Schedule([1, 0, 0], 3))
-    assert given(x, index).tolist() == [[4], [1], [0]]
-    with pytest.raises(ValueError, match="the schedule has 3 nodes, but dim_size is 4"):
+    assert BucketAggregation(mean, Schedule([0, 0, 2]))(x, index).tolist() == [[2], [0], [5]]
+
+
+@pytest.mark.parametrize("power_of_two", [None, False, True])
+def test_the_schedule_of_another_graph_is_refused(power_of_two):
+    x, index = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 2])
+    schedule = Schedule(index)
+    if power_of_two is not None:
+        schedule = schedule.padded(9, power_of_two=power_of_two)
+    given = BucketAggregation(lambda mailbox, *_: mailbox.sum(1), schedule)
+    assert given(x, index).tolist() == [[4], [0], [5]]
+    with pytest.raises(ValueError, match="edge 1 goes to node 2, but in the schedule to node 0"):
+        given(x, torch.tensor([0, 2, 0]))
+    with pytest.raises(ValueError, match="has 3 nodes, but the graph 4"):
         given(x, index, dim_size=4)
+    with pytest.raises(ValueError, match="has 3 edges, but the graph 2"):
+        given(x[:2], index[:2], dim_size=3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_never_keeps_one_graph_for_all():
+    with pytest.raises(RuntimeError, match="a trace would hold"):
+        torch.jit.trace(BucketAggregation(mean), (torch.ones(2, 1), torch.tensor([0, 1])))
+
+
+def test_functional_gradients(graph):
+    edge_index, x = torch.stack(list(map(torch.tensor, graph))), torch.randn(30, 4)
+    ours, theirs = (SAGEConv(4, 3, aggr=aggr) for aggr in (BucketAggregation(mean), "mean"))
+    theirs.load_state_dict(ours.state_dict())
+    gradients = [
+        torch.func.grad(lambda x, conv=conv: conv(x, edge_index).square().sum())(x)
+        for conv in (ours, theirs)
+    ]
+    torch.testing.assert_close(*gradients)
+    schedule, src = Schedule(edge_index[1]), edge_index[0]
+    uses = torch.func.grad(lambda x: schedule.reduce(lambda m: m.sum(1), x, gather=src).sum())(x)
+    assert uses[:, 0].tolist() == src.bincount(minlength=30).tolist()
+
+
+def test_each_head_has_its_own_sequence(graph):
+    aggregation, x, index = LSTMAggregation(4, 5), torch.randn(120, 3, 4), torch.tensor(graph[1])
+    expected = torch.stack([aggregation(head, index) for head in x.unbind(1)], 1)
+    torch.testing.assert_close(aggregation(x, index, dim=0), expected)
+
+
+def test_a_reducer_under_autocast(graph):
+    edge_index, x = torch.stack(list(map(torch.tensor, graph))), torch.randn(30, 4)
+    ours, twin = (
+        SAGEConv(4, 3, aggr=BucketAggregation(fn), project=True)
+        for fn in (reducers.median, lambda mailbox: mailbox.median(1).values)
+    )
+    twin.load_state_dict(ours.state_dict())
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(ours(x, edge_index), twin(x, edge_index))
 
 
 def test_a_changed_index_is_seen():

@@ -139,8 +139,8 @@ def test_nothing_is_detached_silently():
         torch.autograd.grad(reducers.median(x).sum(), x, create_graph=True)
     with torch.no_grad():
         assert spread(x).tolist() == [0]
-    with pytest.raises(TypeError, match=r"float32 or float64, got torch\.float16"):
-        spread(x.half())
+    with pytest.raises(TypeError, match="floating-point values, got int64"):
+        spread(x.long())
 
 
 @reducer

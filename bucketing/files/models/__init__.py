@@ -1,9 +1,8 @@
 """ONNX and TFLite models."""
 
-import mmap
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...graph.operators import OpGraph
 from ..atomic import PathName
@@ -25,6 +24,8 @@ def read_model(model: PathName | bytes) -> Model:
     """Load a model by its content. Weights in other files are never opened, and have no value."""
     if isinstance(model, bytes | bytearray | memoryview):
         return _parse(bytes(model))
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"expected a path or bytes, got {type(model).__name__}: serialize it first")
     from ..source import open_source
 
     try:
@@ -44,12 +45,11 @@ def read_dependencies(source: "Source", options: ReadOptions) -> Reading:
 
 
 def _load(source: "Source") -> Model:
-    with source.plain_path() as path, path.open("rb") as file:
-        is_empty = path.stat().st_size == 0
-        return _parse(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    with source.plain_path() as path:
+        return _parse(path.read_bytes())  # Mapped weights would change with the next export.
 
 
-def _parse(data: Any) -> Model:
+def _parse(data: bytes) -> Model:
     kind = "TFLite" if data[4:8] == TFLITE_MARK else "ONNX"
     try:
         if kind == "TFLite":
@@ -65,6 +65,6 @@ def _parse(data: Any) -> Model:
     except ERRORS as error:
         what = "a TFLite model" if kind == "TFLite" else "ONNX, and it lacks TFLite's mark"
         raise ValueError(
-            f"it cannot be read as {what} ({error}): it is damaged or truncated, so export or "
-            "download it again"
+            f"it cannot be read as {what} ({error}): it is damaged or truncated, or in "
+            "another format, so export or download it again"
         ) from None

@@ -3,12 +3,18 @@
 from collections import ChainMap
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from ...graph.operators import Operand, Operation, OpGraph, unique_names
 
 ERRORS: tuple[type[Exception], ...] = (DecodeError, KeyError, TypeError, ValueError)
+PLAIN_CONSTANTS = {
+    f"value_{kind}{plural}": dtype
+    for kind, dtype in (("int", "int64"), ("float", "float32"), ("string", "object"))
+    for plural in ("", "s")
+}
 
 
 def subgraphs(data: Any) -> list[OpGraph]:
@@ -62,11 +68,11 @@ def _operands(graph: Any) -> dict[str, Operand]:
     operands = {name: Operand(name, shapes.get(name)) for name in names if name}
     stored = [(tensor.name, tensor) for tensor in graph.initializer]
     stored += [
-        (node.output[0], attribute.t)
+        (node.output[0], tensor)
         for node in graph.node
         if node.op_type == "Constant" and node.output
         for attribute in node.attribute
-        if attribute.HasField("t")
+        if (tensor := _constant(attribute)) is not None
     ]
     for name, tensor in stored:
         is_here = tensor.data_location != onnx.TensorProto.EXTERNAL
@@ -76,6 +82,13 @@ def _operands(graph: Any) -> dict[str, Operand]:
     for sparse in graph.sparse_initializer:
         operands[sparse.values.name] = Operand(sparse.values.name, tuple(sparse.dims))
     return operands
+
+
+def _constant(attribute: Any) -> Any:
+    if attribute.name in PLAIN_CONSTANTS:
+        value = onnx.helper.get_attribute_value(attribute)
+        return onnx.numpy_helper.from_array(np.array(value, PLAIN_CONSTANTS[attribute.name]))
+    return attribute.t if attribute.HasField("t") else None
 
 
 def _shape(kind: Any) -> tuple[int | str | None, ...] | None:

@@ -19,6 +19,7 @@ MAX_LEADING_LINES = 100_000
 MAX_COLUMNS = 10_000
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 WHOLE_FLOAT = re.compile(rf"{WHOLE_WITH_POINT}|{SAVETXT}")
+PYTHON = re.compile(r"(def|class) \w+(\(|:$)|from [\w.]+ import ")
 OTHER_FORMATS = re.compile(
     r"<[?!]|<(html|graphml|gexf)|[{\[]\s*(\"|\{|\[|$)|\*(vertices|network)"
     r"|(strict |di)?graph\b.*[{\[]$|version https://git-lfs",
@@ -125,6 +126,8 @@ def _sample(blocks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]
             "it has no edges, only comments or blank lines: if ids begin with # or %, "
             "give --comments ''"
         )
+    if PYTHON.match(lines[0].text):
+        raise ValueError(f"line {lines[0].number} is Python: give the source as a file named *.py")
     if OTHER_FORMATS.match(lines[0].text.strip()):
         raise ValueError(
             f"line {lines[0].number} begins {lines[0].text[:30]!r}, as a web page, XML, JSON or a "

@@ -57,15 +57,25 @@ def _is_helper(value: Any, function: Any) -> bool:
     return is_plain or hasattr(value, "py_func")
 
 
+def _names(code: types.CodeType) -> list[str]:
+    """The globals and attributes that it may read, in its inner functions too."""
+    inner = (_names(item) for item in code.co_consts if isinstance(item, types.CodeType))
+    return sorted(set(code.co_names).union(*inner))
+
+
 def captured_values(function: Any) -> tuple[Any, ...]:
     """What the function and its helpers read from outside. Numba freezes it into the kernel, so a
     kernel is reused only while this stays the same."""
     functions, found = [function], []
     for own in functions:
-        names = sorted(own.__globals__.keys() & own.__code__.co_names)
-        cells = [cell.cell_contents for cell in own.__closure__ or ()]
-        for value in [own.__globals__[name] for name in names] + cells:
-            if _is_helper(value, function):
+        names, modules = _names(own.__code__), set()
+        values = [cell.cell_contents for cell in own.__closure__ or ()]
+        values += [own.__globals__[name] for name in names if name in own.__globals__]
+        for value in values:
+            if isinstance(value, types.ModuleType) and value not in modules:  # As in config.RATE.
+                modules.add(value)
+                values += [vars(value)[name] for name in names if name in vars(value)]
+            elif _is_helper(value, function):
                 value = getattr(value, "py_func", value)
                 functions += [value] * (value not in functions)
                 found.append(value)
@@ -91,7 +101,7 @@ def compile_with_helpers(function: Any, jit: Callable[[Any], Any]) -> Any:
                 value.__code__, scope, value.__name__, value.__defaults__, tuple(cells)
             )
             compiled[value] = jit(copy)
-            for name in scope.keys() & value.__code__.co_names:
+            for name in scope.keys() & _names(value.__code__):
                 scope[name] = convert(scope[name])
             for cell, original in zip(cells, value.__closure__ or (), strict=True):
                 cell.cell_contents = convert(original.cell_contents)
