@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster
 
 import bucketing
 from bucketing import Graph, distributed, load_bucket, load_schedule, write_graph
-from bucketing.command import large
-from bucketing.distributed import cluster, tasks
+from bucketing.command import memory
+from bucketing.distributed import cluster, driver, tasks
 
 from . import cases
 from .reference import as_lists
@@ -182,13 +182,16 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
     ("content", "options", "message"),
     [
         ("a,b\nb,c\n", {}, "needs integer ids"),
-        ("1,2\n" * 300 + "1,x\n", {}, "edges.txt: .*('1,x'|text ids)"),
-        ("1,2\n" * 300 + "1\n", {}, "the line '1' does not have 2 columns"),
-        ("5 2\n0 1\n2 3\n", {}, "may hold counts"),
+        ("1,2\n" * 300 + "1,x\n", {}, "edges.txt: line 301 has the id 'x'"),
+        ("1,2\n" * 300 + "1\n", {}, "edges.txt: line 301 has 1 column"),
+        ("\ufeff# c\r\n" + "10,20\r\n" * 3000 + "1,\r\n", {}, "line 3002 has a missing id"),
+        ("0 1\n", {"partition_edges": -5}, "partition_edges must be an integer above 0"),
+        ("0 1\n", {"scheduler": "foo://"}, "unknown address scheme"),
+        ("4 2\n0 1\n2 3\n", {}, "edges.txt: the first row may hold counts"),
         ("# Nodes: 2 Edges: 9\n0 1\n", {}, "looks truncated"),
         ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
         ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give --memory 830MB"),
-        (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "[Tt]runcated"),
+        (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "edges.txt: the data is truncated"),
     ],
     ids=lambda value: repr(value)[:20],
 )
@@ -199,6 +202,95 @@ def test_faults_are_named(run, content, options, message, tmp_path):
     with pytest.raises((ValueError, OSError), match=message):
         run(tmp_path / "edges.txt", **options)
     assert not (tmp_path / "out").exists()
+
+
+def write_parts(folder, parts):
+    for name, content in parts.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            pd.DataFrame(content).to_parquet(path)
+        else:
+            path.write_text(content)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("parts", "options"),
+    [
+        ({"xaa": ",src,dst\n0,5,6\n", "xab": "1,7,6\n2,8,9\n"}, {}),
+        ({"xaa": "dst,src\n6,5\n", "xab": "6,7\n9,8\n"}, {"source": "src"}),
+        ({"xaa": "0,1\n5,6\n", "xab": "7,6\n8,9\n"}, {"header": True}),
+        ({"xaa": "0,1\n5,6\n", "xab": "0,1\n7,6\n8,9\n"}, {"header": True}),
+        ({"a": "payer,payee\n5,6\n", "b": "payee,payer\n6,7\n9,8\n", "c": "payer,payee\n"}, {}),
+        ({"a": {"payer": [5], "payee": [6]}, "b": {"payee": [6, 9], "payer": [7, 8]}}, {}),
+        ({"a": "Title\nsrc,dst\n5,6\n", "b": "Title\nTo\tFrom\n6\t7\n9\t8\n"}, {}),
+        ({"a": "", "b": "5 6\n7 6\n", "c": "", "d": "8 9\n", "e": ""}, {}),
+        ({"_day=1/a": "src,dst\n5,6\n", "_day=2/a": "src,dst\n7,6\n8,9\n", "_x/a": "1,2\n"}, {}),
+    ],
+)
+def test_a_folder_is_one_table(run, parts, options, tmp_path):
+    result = run(write_parts(tmp_path / "in", parts), FUNCTIONS[1], **options)
+    assert as_lists(result) == [[1, 2], [9, 6, 6], [8, 5, 7], [2, 0, 1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"edges.csv": "src,dst\n5,6\n", "nodes.csv": "id,label\n5,0\n"}, "nodes.csv: line 1"),
+        ({"a": "5,6\n", "b": "x12,y\n7,6\n8,9\n"}, "b: line 1 has the id 'x12'"),
+        ({"a": "5,6\n", "b": "7,6,1\n"}, "b: it has 3 columns, the first file 2"),
+        ({"a": {"src": [5], "dst": [6]}, "b": {"id": [5], "label": [0]}}, "lacks the first file's"),
+        ({"a.csv": "5,6\n", "a.csv~": "5,6\n"}, "look like copies"),
+        ({"src=5/a": {"dst": [6], "time": [99]}}, "column 'src' is a folder's name"),
+        ({"a": "# Nodes: 4 Edges: 3\n5 6\n", "b": "7 6\n"}, "declares 3 edges, but it has 2"),
+        ({"a": "0,1\n5,6\n", "b": "0,1\n7,6\n"}, "every file begins with the same row"),
+        ({"a": "5 6\n", "b": "4 2\n7 6\n8 9\n"}, "b: the first row may hold counts"),
+        ({"a": "", "b": ""}, "is empty"),
+    ],
+)
+def test_parts_that_do_not_belong_together(run, parts, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        run(write_parts(tmp_path / "in", parts))
+
+
+def test_a_pattern_chooses_files(run, tmp_path):
+    write_parts(tmp_path, {"e10.csv": "7,6\n", "e9.csv": "5,6\n", "nodes.csv": "5,0\n"})
+    assert as_lists(run(tmp_path / "e*.csv", FUNCTIONS[1]))[2] == [5, 7]
+
+
+def test_workers_must_see_the_result(client, tmp_path):
+    write_parts(tmp_path, {"edges.csv": "5,6\n"})
+    with pytest.raises(ValueError, match="the workers do not see"):
+        distributed.degree_bucketing(tmp_path / "edges.csv", "memory://out", scheduler=client)
+
+
+def test_of_two_runs_at_once_only_the_later_is_kept(run, tmp_path):
+    write_parts(tmp_path, {"a.csv": "5,6\n", "b.csv": "1,2\n"})
+    result = run(
+        tmp_path / "a.csv",
+        report=lambda stage, *_: stage == "Reading" and run(tmp_path / "b.csv"),
+    )
+    assert (result.nids.tolist(), len(list((tmp_path / "out").iterdir()))) == ([6, 5], 2)
+
+
+def test_a_damaged_result_names_its_file(run, tmp_path):
+    write_parts(tmp_path, {"a.csv": "5,6\n"})
+    result = run(tmp_path / "a.csv")
+    for name, load in (("mids", result.mids.tolist), ("segments", lambda: load_schedule(out))):
+        for path in (out := tmp_path / "out").glob(f"data-*/*{name}.npy"):
+            path.write_bytes(path.read_bytes()[:-1])
+        with pytest.raises(ValueError, match=f"{name}.npy is missing, truncated or damaged"):
+            load()
+
+
+def test_termination_leaves_nothing(command, client, monkeypatch):
+    def terminate(*arguments):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    Path("a.csv").write_text("5,6\n")
+    monkeypatch.setattr(driver, "_bucket", terminate)
+    where = ("--out", "out", "--scheduler", client.scheduler.address)
+    assert (command("schedule", "a.csv", *where).error, Path("out").exists()) == (143, False)
 
 
 def test_other_files_are_never_touched(run, tmp_path):
@@ -215,7 +307,7 @@ def test_other_files_are_never_touched(run, tmp_path):
 
 
 def test_the_local_cluster_listens_on_loopback_only():
-    with cluster.connect("1GB", None, False):
+    with cluster.connect(distributed.Options(memory="1GB")):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [socket for process in processes for socket in process.net_connections()]
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
@@ -234,8 +326,8 @@ def test_the_command(command, client, random, monkeypatch):
             command(job, "edges.parquet", "--json", "--backend", "numba").output
         )
     assert Path("out/manifest.json").exists()
-    monkeypatch.setattr(large, "MIN_SIZE_TO_CHECK", 0)
-    monkeypatch.setattr(large, "machine_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "MIN_SIZE_TO_CHECK", 0)
+    monkeypatch.setattr(memory, "machine_memory", lambda: 1000)
     assert (
         "600 edges, which will not fit in memory: give --memory"
         in command("schedule", "edges.parquet").error

@@ -16,7 +16,8 @@ from ..graph import Graph
 from ..pictures import Colouring, to_dot
 from .inputs import check_outputs, print_notes, read_with_progress, reads_a_graph
 from .jobs import Request, run_job
-from .large import check_fits_in_memory, run_large_job
+from .large import run_large_job
+from .memory import check_fits_in_memory
 from .orders import print_levels, write_dot
 from .samples import power_law
 
@@ -24,9 +25,9 @@ REMEDIES: dict[int | None, str] = {errno.ENOSPC: ": free some space, or write to
 REMEDIES |= dict.fromkeys((errno.ENOENT, errno.EISDIR, errno.ENOTDIR), ": check the path")
 
 app = typer.Typer(
-    help="Bucket a graph's nodes by degree.",
     add_completion=False,
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 
@@ -38,6 +39,23 @@ Plot = Annotated[
     Path | None, typer.Option(help="Draw the degrees in this .png, .svg or .pdf file.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"bucketing {version('bucketing')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bucket a graph's nodes by degree."""
 
 
 def _dask(text: str, *names: str) -> Any:
@@ -71,7 +89,7 @@ def _add_job(name: Literal["schedule", "group"], description: str) -> None:
     ) -> None:
         request = Request(name, by, backend, None if out is None else Path(out), plot, json)
         if memory or scheduler:
-            check_outputs("-" if "://" in file else file, plot)
+            check_outputs(file if Path(file).exists() else "-", plot)
             cluster = {"memory": memory, "scheduler": scheduler, "dashboard": dashboard}
             run_large_job(request, file, out, options, edge_ids=edge_ids, **cluster)
             return

@@ -14,6 +14,7 @@ from ..graph import Graph
 from .summary import Bucket, print_summary
 
 SECONDS_SAVED_PER_ID = 2.5e-8
+OTHER_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".parquet", ".png")
 
 
 class Request(NamedTuple):
@@ -25,7 +26,18 @@ class Request(NamedTuple):
     as_json: bool
 
 
+class Outcome(NamedTuple):
+    result: DegreeBuckets | EdgeGroups
+    edges: int
+    nodes: int
+    notes: tuple[str, ...]
+    backend: Backend
+    timing: str
+
+
 def check_request(request: Request) -> None:
+    if request.out and request.out.suffix.lower() in OTHER_SUFFIXES:
+        raise ValueError(f"{request.out}: --out writes NumPy arrays: end its name in .npz")
     if request.plot:
         from .plot import check_plot_path
 
@@ -51,53 +63,30 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
 
     if request.out:
         save_schedule(result, request.out, graph.names)
-    notes = list(reading.notes)
-    if (
-        graph.names is not None
-        and graph.names.dtype == object
-        and reading.operators is None
-        and graph.node_types is None
-    ):
-        notes.append("ids are text, and are numbered by first appearance")
+    notes = reading.notes
     if graph.two_mode:
-        notes.append(f"the graph is two-mode, and only the {request.by} side's nodes count")
+        notes += (f"the graph is two-mode, and only the {request.by} side's nodes count",)
     timing = f"Read in {duration(read_seconds)}, bucketed in {duration(seconds)} on {backend}"
     if backend != "numpy":
         timing += " (loading its kernels included)"
-    present(request._replace(backend=backend), title, result, edges, nodes, notes, timing)
+    present(request, title, Outcome(result, edges, nodes, notes, backend, timing))
 
 
-def present(
-    request: Request,
-    title: str,
-    result: DegreeBuckets | EdgeGroups,
-    edges: int,
-    nodes: int,
-    notes: list[str],
-    timing: str,
-) -> None:
+def present(request: Request, title: str, outcome: Outcome) -> None:
+    result, edges, nodes, notes, backend, timing = outcome
     buckets = _list_buckets(result)
     if request.plot:
         from .plot import draw_buckets
 
         draw_buckets(buckets, title, request.plot)
     if request.as_json:
-        fields = {
+        sections = {
             name: array.tolist()
             for name, array in result._asdict().items()
             if name == "degrees" or "section" in name
         }
-        print(
-            json.dumps(
-                {
-                    "edges": edges,
-                    "nodes": nodes,
-                    **fields,
-                    "backend": request.backend,
-                    "notes": notes,
-                }
-            )
-        )
+        counts = {"edges": edges, "nodes": nodes}
+        print(json.dumps(counts | sections | {"backend": backend, "notes": notes}))
     else:
         heading = f"{title}: {edges:,} edges, {nodes:,} nodes"
         print_summary(heading, notes, buckets, request.by, timing)

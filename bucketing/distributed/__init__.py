@@ -11,13 +11,14 @@ except ImportError as error:
 
 from ..engine import DegreeBuckets, EdgeGroups
 from ..files.sharded import load_sharded
-from .driver import Options, run
+from .driver import run
+from .options import Options
 
 __all__ = ["Options", "degree_bucketing", "group_edge_by_node_degree"]
 
 
 def degree_bucketing(edges: Any, out: Any, **options: Any) -> DegreeBuckets:
-    """Bucket a file, a folder of files or a Dask DataFrame, with all its nodes as `recv_ids`.
+    """Bucket files (a path or a pattern) or a Dask DataFrame, with all nodes as `recv_ids`.
 
     The result is stored in the folder `out`, and returned as `load_schedule` opens it. The keywords
     are the fields of `Options`.

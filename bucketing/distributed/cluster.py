@@ -3,13 +3,18 @@
 import contextlib
 import logging
 import signal
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
 
+import dask
 import dask.utils
-from distributed import Client, LocalCluster, get_client
+from distributed import Client, KilledWorker, LocalCluster, as_completed, get_client
+from distributed.comm import get_address_host
 
 from bucketing_kernels.threads import THREADS_VARIABLE, get_num_threads
+
+from .options import Options, Report
 
 DRIVER_BYTES = 350_000_000  # This process, with the scheduler.
 WORKER_BYTES = 350_000_000  # Python, Dask, Arrow and Numba, before any data.
@@ -18,41 +23,82 @@ MIN_ROWS = 1_000_000
 MAX_ROWS = 16_000_000
 LEAST_PER_WORKER = WORKER_BYTES + MIN_ROWS * BYTES_PER_ROW
 LOOPBACK = "127.0.0.1"
+PAUSE_SHARE = 0.8  # Dask pauses a worker at this share of its memory limit.
+ASSUMED_LIMIT = 1 << 33
+
+Arguments = Sequence[tuple[Any, ...]]
 
 
-def parse_memory(memory: int | str) -> int:
+class Workers(NamedTuple):
+    client: Any
+    rows: int
+    """The most that a task may hold."""
+    report: Report
+
+    def run(self, stage: str, function: Any, calls: Arguments, lazy: Arguments = ()) -> list[Any]:
+        """`function(*call, *computed)` for each call, where Dask computes those of `lazy`."""
+        # Dask would search every plain argument for its own collections.
+        delayed = [
+            dask.delayed(_call)(dask.delayed((function, call), traverse=False), *own)
+            for call, own in zip(calls, lazy or [()] * len(calls), strict=True)
+        ]
+        futures = self.client.compute(delayed, retries=1)
+        results = {}
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                results[future.key] = future.result()
+                self.report(stage, len(results), len(calls))
+        except KilledWorker:
+            raise MemoryError(f"workers kept dying while {stage.lower()}: raise --memory") from None
+        except CancelledError:
+            raise ConnectionError(
+                f"the cluster went away while {stage.lower()}: start it, and run this again"
+            ) from None
+        finally:
+            with contextlib.suppress(OSError, RuntimeError):
+                self.client.cancel(futures)
+        return [results[future.key] for future in futures]
+
+
+def _call(prepared: tuple[Any, tuple[Any, ...]], *computed: Any) -> Any:
+    return prepared[0](*prepared[1], *computed)
+
+
+@contextlib.contextmanager
+def connect(options: Options) -> Iterator[Workers]:
+    budget = None if options.memory is None else _parse_memory(options.memory)
+    report = options.report or (lambda *_: None)
+    with contextlib.ExitStack() as stack:
+        if options.scheduler is None and budget is not None:
+            client, rows = _start_local(stack, budget, options.dashboard)
+        else:
+            client = _join(stack, options.scheduler)
+            if not client.nthreads():  # A batch system may take hours to grant one.
+                report("Waiting for a worker", 0, 1)
+                client.wait_for_workers(1)
+                report("Waiting for a worker", 1, 1)
+            rows = _rows_on(client, budget)
+        if options.dashboard:
+            report(f"Dashboard at {client.dashboard_link}", 1, 1)
+        yield Workers(client, options.partition_edges or rows, report)
+
+
+def _parse_memory(memory: int | str) -> int:
     try:
         return int(dask.utils.parse_bytes(memory))
     except ValueError:
         raise ValueError(f"--memory must be a size such as 2GB, got {memory!r}") from None
 
 
-def _ignore_interrupts() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _rows(budget: int, threads: int, least: int) -> int:
-    """`budget` is one worker's."""
-    rows = (budget - WORKER_BYTES) // (BYTES_PER_ROW * threads)
-    if rows * threads < MIN_ROWS:
-        raise ValueError(
-            f"the memory budget is too small: give --memory {least / 1e6:.0f}MB or more"
-        )
-    return min(rows, MAX_ROWS)
-
-
-@contextlib.contextmanager
-def connect(memory: int | str | None, scheduler: Any, dashboard: bool) -> Iterator[tuple[Any, int]]:
-    """A client, and the number of rows for a task."""
-    budget = None if memory is None else parse_memory(memory)
-    if scheduler is None and budget is not None:
-        workers = max(min(get_num_threads(), (budget - DRIVER_BYTES) // (2 * WORKER_BYTES)), 1)
-        each = (budget - DRIVER_BYTES) // workers
-        rows = _rows(each, 1, DRIVER_BYTES + LEAST_PER_WORKER)
+def _start_local(stack: contextlib.ExitStack, budget: int, dashboard: bool) -> tuple[Any, int]:
+    _check_budget(budget, DRIVER_BYTES + LEAST_PER_WORKER)
+    workers = max(min(get_num_threads(), (budget - DRIVER_BYTES) // (2 * WORKER_BYTES)), 1)
+    each = (budget - DRIVER_BYTES) // workers
+    try:
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
-            memory_limit=int(1.25 * each),  # Dask pauses a worker at 80% of this.
+            memory_limit=int(each / PAUSE_SHARE),
             host=LOOPBACK,
             # Dask serves HTTP even without a dashboard, by default on every interface.
             dashboard_address=f"{LOOPBACK}:0",
@@ -61,25 +107,55 @@ def connect(memory: int | str | None, scheduler: Any, dashboard: bool) -> Iterat
             silence_logs=logging.CRITICAL,
             env={THREADS_VARIABLE: str(max(get_num_threads() // workers, 1))},
         )
-        with cluster, Client(cluster, set_as_default=False) as client:
-            # Ctrl-C reaches the whole process group, and each worker would print a traceback.
-            client.run(_ignore_interrupts)
-            yield client, rows
-        return
+    except RuntimeError as error:
+        error.add_note('Workers import your script: put its work under if __name__ == "__main__".')
+        raise
+    client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+    client.run(_ignore_interrupts)
+    return client, _rows(each, 1)
 
-    with contextlib.ExitStack() as stack:
-        if isinstance(scheduler, str):
-            scheduler = stack.enter_context(Client(scheduler, set_as_default=False))
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _join(stack: contextlib.ExitStack, scheduler: Any) -> Any:
+    if scheduler is None:
         try:
-            client = scheduler or get_client()
+            return get_client()
         except ValueError:
             raise ValueError(
                 "give --memory to start a local cluster, or --scheduler to use one"
             ) from None
-        client.wait_for_workers(1)
-        threads = client.nthreads()
-        limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
-        # Dask pauses a worker at 80% of its limit.
-        each = int(0.8 * min(limit or 2**33 for limit in limits.values()))
-        each = each if budget is None else min(each, budget // len(threads))
-        yield client, _rows(each, max(threads.values()), LEAST_PER_WORKER * len(threads))
+    if isinstance(scheduler, str):
+        get_address_host(scheduler)  # A client would try a malformed address for a minute.
+    if isinstance(scheduler, Client):
+        return scheduler
+    return stack.enter_context(Client(scheduler, set_as_default=False))
+
+
+def _rows_on(client: Any, budget: int | None) -> int:
+    threads = client.nthreads()
+    limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+    each = int(PAUSE_SHARE * min(limit or ASSUMED_LIMIT for limit in limits.values()))
+    if each < LEAST_PER_WORKER:
+        raise ValueError(
+            "the workers have too little memory: start each with a limit of "
+            f"{LEAST_PER_WORKER / PAUSE_SHARE / 1e6:.0f}MB or more"
+        )
+    if budget is not None:
+        _check_budget(budget, LEAST_PER_WORKER * len(threads))
+        each = min(each, budget // len(threads))
+    return _rows(each, max(threads.values()))
+
+
+def _check_budget(budget: int, least: int) -> None:
+    if budget < least:
+        raise ValueError(
+            f"the memory budget is too small: give --memory {least / 1e6:.0f}MB or more"
+        )
+
+
+def _rows(worker_bytes: int, threads: int) -> int:
+    return min((worker_bytes - WORKER_BYTES) // (BYTES_PER_ROW * threads), MAX_ROWS)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -20,106 +19,118 @@ from ..files.options import ReadOptions
 from ..files.reading import find_format
 from ..files.source import format_suffix
 from ..files.text.blocks import BLOCK_BYTES
-from ..graph.columns import ColumnChoice
-from ..graph.tables import column_ends, table_ends
-from .splits import NEEDS_INTEGERS, Batch, Input, Split, compression, id_column, open_stream
+from ..graph.arrow import to_numpy
+from ..graph.columns import named_ends
+from ..graph.tables import frame_columns, from_pandas, ids_or_text
+from .listing import USE_A_PATTERN, Listing
+from .splits import (
+    NEEDS_INTEGERS,
+    Batch,
+    Columns,
+    Input,
+    Split,
+    Wanted,
+    compression,
+    faults_of,
+    open_stream,
+)
 from .text_input import plan_text
 
 BATCH_ROWS = 1 << 18
 
 
-def list_files(system: Any, path: str) -> list[str]:
-    """In natural order, without those that tools hide, such as `_SUCCESS`."""
-    if not system.isdir(path):
-        return [path]
-    files = [name for name in system.find(path) if not re.search(r"/[._]", name[len(path) :])]
-    if not files:
-        raise ValueError(f"{path} holds no files: check the path")
-    return sorted(
-        files,
-        key=lambda name: [int(x) if at % 2 else x for at, x in enumerate(re.split(r"(\d+)", name))],
-    )
-
-
-def file_input(
-    system: Any, path: str, options: ReadOptions, edge_ids: ColumnChoice, rows: int
-) -> Input:
-    """Splits of about `rows` edges, as far as the format allows."""
-    inputs = []
-    for name in list_files(system, path):
-        try:
-            with open_stream(system, name) as stream:
-                kind = find_format(stream.read(64), format_suffix(Path(name))).name
+def file_input(listing: Listing, wanted: Wanted) -> Input:
+    """The files are parts of one table, whose columns the first one shows."""
+    parts: list[Input] = []
+    for name in listing.files:
+        with faults_of(name):
+            with open_stream(listing.system, name) as stream:
+                head = stream.read(64)
+            if not head and (parts or name != listing.files[-1]):  # Spark writes empty parts.
+                continue
+            kind = find_format(head, format_suffix(Path(name))).name
             if kind not in PLANNERS:
                 raise ValueError(f"a {kind} file cannot be read in parts: convert it to Parquet")
-            inputs.append(PLANNERS[kind](system, name, options, edge_ids, rows))
-        except (ValueError, pa.ArrowException) as error:
-            raise ValueError(f"{name}: {error}") from None
-    first = inputs[0].declared
-    for other in (each.declared for each in inputs[1:]):
-        if dataclasses.replace(other, edges=first.edges) not in (
-            first,
-            Declarations(edges=first.edges),
-        ):
-            raise ValueError(f"the files in {path} declare different graphs: keep one in a folder")
-    if len(inputs) > 1:  # Each part of a file may repeat the count of the whole.
-        first = dataclasses.replace(first, edges=0)
-    return Input(
-        [split for each in inputs for split in each.splits], first, inputs[0].may_start_with_counts
-    )
+            parts.append(part := PLANNERS[kind](listing.system, name, wanted))
+            _check_partition_keys(listing.partition_keys(name), part.columns, wanted.options)
+            _check_same_graph(part.declared, parts[0].declared)
+        wanted = wanted._replace(first=parts[0].columns)
+    notes = parts[0].notes
+    if len(listing.files) > 1:
+        first, last = (name[len(listing.root) + 1 :] for name in (listing.files[0], name))
+        notes = (f"{len(listing.files):,} files were read, from {first} to {last}", *notes)
+    splits = [split for part in parts for split in part.splits]
+    return Input(splits, parts[0].declared, notes=notes)
 
 
-def frame_input(frame: Any, options: ReadOptions, edge_ids: ColumnChoice) -> Input:
-    def read(partition: Any) -> Iterator[Batch]:
-        for start in range(0, len(partition), BATCH_ROWS):
-            part = partition.iloc[start : start + BATCH_ROWS]
-            yield _integers(table_ends(part, options.source, options.target)) + (
-                ()
-                if edge_ids is None
-                else _integers(column_ends(*[pa.chunked_array([part[edge_ids]])] * 2))[:1]
+def _check_partition_keys(keys: list[str], columns: Columns | None, options: ReadOptions) -> None:
+    if keys and columns and None in (options.source, options.target):
+        ends = named_ends([*(columns.header or ()), *keys])
+        if ends is None or max(ends) >= len(columns.header or ()):
+            raise ValueError(
+                f"its column {keys[0]!r} is a folder's name: if that is an end of the edges, pass "
+                "a Dask DataFrame of the folder, and otherwise give --source and --target"
             )
 
-    splits = [Split(f"partition {at}", read, part) for at, part in enumerate(frame.to_delayed())]
-    return Input(splits, Declarations())
+
+def _check_same_graph(own: Declarations, first: Declarations) -> None:
+    if dataclasses.replace(own, edges=first.edges) not in (first, Declarations(edges=first.edges)):
+        raise ValueError(f"it declares another graph than the first file: {USE_A_PATTERN}")
 
 
-def _integers(ends: tuple[Array, Array, Array | None]) -> Batch:
-    if ends[2] is not None:
-        raise ValueError(f"it has ids such as {ends[2][0]!r}, but {NEEDS_INTEGERS}")
-    return ends[:2]
+def frame_input(frame: Any, wanted: Wanted) -> Input:
+    header, ends = frame_columns(frame._meta, wanted.options.source, wanted.options.target)
+    chosen = _chosen(Columns(header, len(frame.columns), ends), wanted)
+
+    def read(partition: Any) -> Iterator[Batch]:
+        for start in range(0, len(partition), BATCH_ROWS):
+            rows = slice(start, start + BATCH_ROWS)
+            yield tuple(_integers(from_pandas(partition.iloc[rows, at])) for at in chosen)
+
+    partitions = enumerate(frame.to_delayed())
+    return Input([Split(f"partition {at}", read, (own,)) for at, own in partitions], Declarations())
 
 
-def _plan_parquet(
-    system: Any, name: str, options: ReadOptions, edge_ids: ColumnChoice, rows: int
-) -> Input:
+def _chosen(columns: Columns, wanted: Wanted) -> tuple[int, ...]:
+    if wanted.edge_ids is None:
+        return columns.ends
+    return *columns.ends, columns.of_edge_ids(wanted.edge_ids)
+
+
+def _integers(column: Any) -> Array:
+    column = ids_or_text(column)
+    if not pa.types.is_integer(column.type):
+        raise ValueError(f"it has a column of text, such as '{column[0]}', but {NEEDS_INTEGERS}")
+    return to_numpy(column.combine_chunks())
+
+
+def _plan_parquet(system: Any, name: str, wanted: Wanted) -> Input:
     with system.open(name, "rb") as file:
         parquet = pq.ParquetFile(file)
         schema, metadata = parquet.schema_arrow, parquet.metadata
+    options, first = wanted.options, wanted.first
+    if first and first.header:
+        if (ends := first.ends_in(columnar.column_names(schema), options)) is None:
+            raise ValueError(f"it lacks the first file's columns {first.header}: {USE_A_PATTERN}")
+        options = dataclasses.replace(options, source=ends[0], target=ends[1])
     header, ends, declared = columnar.describe(schema, options)
-    chosen = [
-        *ends,
-        *([] if edge_ids is None else [id_column(header, len(header), ends, edge_ids)]),
-    ]
+    columns = Columns(header, len(header), ends)
     sizes = np.cumsum([metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)])
-    runs = itertools.groupby(range(len(sizes)), lambda at: (sizes[at] - 1) // rows)
-    read = partial(_read_parquet, system, name, [header[at] for at in chosen])
-    return Input([Split(name, partial(read, list(groups))) for _, groups in runs], declared)
+    runs = itertools.groupby(range(len(sizes)), lambda at: (sizes[at] - 1) // wanted.rows)
+    read = partial(_read_parquet, system, name, [header[at] for at in _chosen(columns, wanted)])
+    return Input([Split(name, partial(read, list(run))) for _, run in runs], declared, columns)
 
 
 def _read_parquet(system: Any, name: str, columns: list[str], groups: list[int]) -> Iterator[Batch]:
     with system.open(name, "rb") as file:
         parquet = pq.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
         for batch in parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False):
-            src, dst, *ids = (pa.chunked_array([batch.column(column)]) for column in columns)
-            yield _integers(column_ends(src, dst)) + tuple(
-                _integers(column_ends(own, own))[0] for own in ids
-            )
+            yield tuple(_integers(pa.chunked_array([batch.column(own)])) for own in columns)
 
 
-def _plan_binary(
-    system: Any, name: str, options: ReadOptions, edge_ids: ColumnChoice, rows: int
-) -> Input:
-    if edge_ids is not None or compression(system, name):
+def _plan_binary(system: Any, name: str, wanted: Wanted) -> Input:
+    options, rows = wanted.options, wanted.rows
+    if wanted.edge_ids is not None or compression(system, name):
         raise ValueError("a binary graph must be unpacked, and has no column for --edge-ids")
     header = system.cat_file(name, 0, binary.HEADER.size)
     edges, nodes = binary.checked_counts(

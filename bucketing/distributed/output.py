@@ -4,72 +4,85 @@ import contextlib
 import json
 import re
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from ..files.sharded import FORMAT_VERSION, MANIFEST, read_manifest
-from .tasks import Context
 
-OWN_NAMES = re.compile(rf"(data|scratch)-[0-9a-f]{{12}}|{re.escape(MANIFEST)}")
-
-
-def check_folder(system: Any, folder: str) -> None:
-    if system.isfile(folder):
-        raise ValueError(f"{folder} is a file, but the result is a folder: choose another --out")
-    names = (
-        [name.rpartition("/")[2] for name in system.ls(folder, detail=False)]
-        if system.exists(folder)
-        else []
-    )
-    if MANIFEST in names:
-        read_manifest(system, folder)  # Refuses another program's.
-    elif not all(map(OWN_NAMES.fullmatch, names)):
-        raise ValueError(
-            f"{folder} holds other files: give --out a new folder or an earlier result"
-        )
+WORK_FOLDER = re.compile(r"(data|scratch)-[0-9a-f]{12}")
 
 
-@contextlib.contextmanager
-def working_folders(system: Any, folder: str) -> Iterator[tuple[str, str]]:
-    """Folders for scratch and for data. Only the data that the manifest names is kept."""
-    token, is_new = secrets.token_hex(6), not system.exists(folder)
-    scratch, data = f"{folder}/scratch-{token}", f"{folder}/data-{token}"
+class Output:
+    """While entered, it has folders for scratch and data. The data is kept only if committed."""
 
-    def current() -> str | None:
-        has_result = system.exists(f"{folder}/{MANIFEST}")
-        return str(read_manifest(system, folder).get("data")) if has_result else None
+    def __init__(self, system: Any, folder: str) -> None:
+        self.system, self.folder, token = system, folder, secrets.token_hex(6)
+        self.scratch, self.data = f"{folder}/scratch-{token}", f"{folder}/data-{token}"
 
-    earlier = current()
-    try:
-        system.makedirs(f"{scratch}/staged", exist_ok=True)
-        system.makedirs(data, exist_ok=True)
-        yield scratch, data
-    finally:
-        is_done = current() == f"data-{token}"
-        _remove(system, scratch)
-        if not is_done:
-            _remove(system, data)
-            if is_new:
+    def __enter__(self) -> Self:
+        system, folder = self.system, self.folder
+        if system.isfile(folder):
+            raise ValueError(
+                f"{folder} is a file, but the result is a folder: choose another --out"
+            )
+        self.is_new = not system.exists(folder)
+        if self._current() is None and not all(map(WORK_FOLDER.fullmatch, self._names())):
+            raise ValueError(
+                f"{folder} holds other files: give --out a new folder or an earlier result"
+            )
+        system.makedirs(f"{self.scratch}/staged", exist_ok=True)
+        system.makedirs(self.data, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._remove(self.scratch)
+        if self._current() != self.data:
+            self._remove(self.data)
+            if self.is_new:
                 with contextlib.suppress(OSError):
-                    system.rmdir(folder)
-        elif earlier is not None and OWN_NAMES.fullmatch(earlier):
-            _remove(system, f"{folder}/{earlier}")
+                    self.system.rmdir(self.folder)
+
+    def check_shared(self, client: Any) -> None:
+        marker = f"{self.scratch}/staged/marker"
+        self.system.pipe_file(marker, b"")
+        if not all(client.run(_exists, self.system, marker).values()):
+            raise ValueError(f"the workers do not see {self.folder}: put --out on shared storage")
+
+    def commit(self, facts: dict[str, Any]) -> None:
+        manifest = {"format_version": FORMAT_VERSION, "data": self.data.rpartition("/")[2]} | facts
+        self.system.pipe_file(f"{self.scratch}/{MANIFEST}", json.dumps(manifest).encode())
+        replaced = self._current()
+        self.system.mv(f"{self.scratch}/{MANIFEST}", f"{self.folder}/{MANIFEST}")
+        if replaced and WORK_FOLDER.fullmatch(replaced.removeprefix(f"{self.folder}/")):
+            self._remove(replaced)
+
+    def notes(self) -> list[str]:
+        """Nothing tells a killed run's folders from a running one's, so they are only named."""
+        return [
+            f"{self.folder}/{name} is another run's: delete it if that was killed"
+            for name in self._names()
+            if WORK_FOLDER.fullmatch(name) and f"{self.folder}/{name}" != self.data
+        ]
+
+    def _names(self) -> list[str]:
+        self.system.invalidate_cache()
+        paths = self.system.ls(self.folder, detail=False) if self.system.exists(self.folder) else []
+        return [name for path in paths if not (name := path.rpartition("/")[2]).startswith(".")]
+
+    def _current(self) -> str | None:
+        """The data folder that the manifest names. Another program's manifest is refused."""
+        if MANIFEST not in self._names():
+            return None
+        return f"{self.folder}/{read_manifest(self.system, self.folder)['data']}"
+
+    def _remove(self, folder: str) -> None:
+        """A cancelled task may write for a moment more. Once the folder is gone, it cannot."""
+        for _ in range(20):
+            with contextlib.suppress(OSError):
+                self.system.rm(folder, recursive=True)
+            if not self.system.exists(folder):
+                return
 
 
-def _remove(system: Any, folder: str) -> None:
-    """A cancelled task may write for a moment more. Once the folder is gone, it cannot."""
-    for _ in range(20):
-        with contextlib.suppress(OSError):
-            system.rm(folder, recursive=True)
-        if not system.exists(folder):
-            return
-
-
-def commit(context: Context, folder: str, facts: dict[str, Any]) -> None:
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "job": context.job,
-        "data": context.data.rpartition("/")[2],
-    }
-    context.system.pipe_file(f"{context.scratch}/{MANIFEST}", json.dumps(manifest | facts).encode())
-    context.system.mv(f"{context.scratch}/{MANIFEST}", f"{folder}/{MANIFEST}")
+def _exists(system: Any, path: str) -> bool:
+    system.invalidate_cache()
+    return bool(system.exists(path))

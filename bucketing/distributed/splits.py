@@ -1,33 +1,75 @@
 """*Splits* are parts of an edge list that one task reads, batch by batch, in order."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bucketing_kernels.ordering import Array
-
 from ..files.declarations import Declarations
+from ..files.options import ReadOptions
 from ..files.source import compression_of
+from ..files.text.header import names_the_ends
+from ..files.text.syntax import INTEGER
 from ..graph.columns import ColumnChoice, choose_ends
 
-NEEDS_INTEGERS = "a graph larger than memory needs integer ids: number its nodes first"
+NEEDS_INTEGERS = (
+    "a graph larger than memory needs integer ids: cast them if they are digits, or number the "
+    "nodes first"
+)
 
-Batch = tuple[Array, ...]
+Batch = tuple[Any, ...]
 """`src`, `dst` and, if a column is named for them, the edge ids."""
 
 
 class Split(NamedTuple):
     name: str
     read: Callable[..., Iterator[Batch]]
-    argument: Any = None
-    """A Dask partition, which arrives computed."""
+    arguments: tuple[Any, ...] = ()
+    """For `read`. A Dask partition among them arrives computed."""
+    may_start_with_counts: bool = False
+
+
+class Columns(NamedTuple):
+    header: list[str] | None
+    width: int
+    ends: tuple[int, int]
+
+    def ends_in(self, header: list[str], options: ReadOptions) -> tuple[int, int] | None:
+        """The same two columns of another part, if its header shows which they are."""
+        if header != self.header and all(map(INTEGER.fullmatch, header)):
+            return None  # Below pandas' header 0,1, the row 1,0 is an edge.
+        if self.header and all(header.count(self.header[end]) == 1 for end in self.ends):
+            return header.index(self.header[self.ends[0]]), header.index(self.header[self.ends[1]])
+        if names_the_ends(header, options, weak=True):
+            return choose_ends(header, len(header), options.source, options.target)
+        return None
+
+    def of_edge_ids(self, edge_ids: ColumnChoice) -> int:
+        try:
+            return choose_ends(self.header, self.width, edge_ids, self.ends[0])[0]
+        except ValueError:
+            raise ValueError(
+                f"--edge-ids {edge_ids!r} must name a column besides the ends"
+            ) from None
 
 
 class Input(NamedTuple):
     splits: list[Split]
     declared: Declarations
-    may_start_with_counts: bool = False
+    columns: Columns | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Wanted(NamedTuple):
+    """How to read one file."""
+
+    options: ReadOptions
+    edge_ids: ColumnChoice
+    rows: int
+    """The aim for a split."""
+    first: Columns | None = None
+    """Those of the first file, unless this is it."""
 
 
 def open_stream(system: Any, name: str) -> Any:
@@ -38,8 +80,15 @@ def compression(system: Any, name: str) -> str | None:
     return compression_of(system.cat_file(name, 0, 4))
 
 
-def id_column(header: Any, width: int, ends: tuple[int, int], edge_ids: ColumnChoice) -> int:
+@contextlib.contextmanager
+def faults_of(name: str) -> Iterator[None]:
     try:
-        return choose_ends(header, width, edge_ids, ends[0])[0]
-    except ValueError:
-        raise ValueError(f"--edge-ids {edge_ids!r} must name a column besides the ends") from None
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):  # Not the file's.
+            raise
+        raise ValueError(
+            f"{name}: the data is truncated or damaged ({error}): download or write it again"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None

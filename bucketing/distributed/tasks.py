@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from bucketing_kernels import cpu
 from bucketing_kernels.cpu.ranks import split_by
@@ -18,7 +17,7 @@ from bucketing_kernels.ordering import Array, Edges, index_dtype
 
 from ..files.sharded import EDGE_FIELDS, read_rows, shard_path
 from ..graph import Graph
-from .splits import Batch
+from .splits import Batch, faults_of
 
 
 class Context(NamedTuple):
@@ -64,43 +63,45 @@ def stage(context: Context, number: int, name: str, read: Any, *argument: Any) -
         if len(columns[0]):
             pieces.append(_write_piece(context, f"{number}-{len(pieces)}", kind, columns))
 
-    try:
-        for src, dst, *ids in _regrouped(read(*argument), context.rows):
-            keys, others = (src, dst) if context.by_src else (dst, src)
-            write("edges", [keys, others, *ids])
-            if context.undirected:
-                write("reverse", [others[keys != others], keys[keys != others]])
-            elif context.lists_other_ends:
-                write("listed", [Graph(others, others, two_mode=True).nodes])
-    except (ValueError, pa.ArrowException) as error:
-        raise ValueError(f"{name}: {error}") from None
+    def batches() -> Iterator[Batch]:
+        with faults_of(name):
+            yield from read(*argument)
+
+    for src, dst, *ids in _regrouped(batches(), context.rows):
+        keys, others = (src, dst) if context.by_src else (dst, src)
+        write("edges", [keys, others, *ids])
+        if context.undirected:
+            write("reverse", [others[keys != others], keys[keys != others]])
+        elif context.lists_other_ends:
+            write("listed", [Graph(others, others, two_mode=True).nodes])
     return pieces
 
 
-def stage_nodes(context: Context, number: int, nodes: range) -> list[Piece]:
+def stage_nodes(context: Context, number: int, nodes: range) -> Piece:
     ids = np.arange(nodes.start, nodes.stop, dtype=index_dtype(max(-nodes.start, nodes.stop)))
-    return [_write_piece(context, f"nodes-{number}", "listed", [ids])]
+    return _write_piece(context, f"nodes-{number}", "listed", [ids])
 
 
 def _regrouped(batches: Iterator[Batch], rows: int) -> Iterator[list[Array]]:
+    """Columns of exactly `rows` rows, and then of those that are left."""
     waiting: list[Batch] = []
-    count = 0
+
+    def joined() -> list[Array]:
+        columns = list(map(np.concatenate, zip(*waiting, strict=True)))
+        waiting.clear()
+        return columns
+
+    room = rows
     for batch in batches:
-        while len(batch[0]):
-            waiting.append(tuple(column[: rows - count] for column in batch))
-            batch, count = (
-                tuple(column[rows - count :] for column in batch),
-                count + len(waiting[-1][0]),
-            )
-            if count == rows:
-                columns, waiting, count = (
-                    list(map(np.concatenate, zip(*waiting, strict=True))),
-                    [],
-                    0,
-                )
-                yield columns
+        while len(batch[0]) >= room:
+            waiting.append(tuple(column[:room] for column in batch))
+            batch, room = tuple(column[room:] for column in batch), rows
+            yield joined()
+        if len(batch[0]):
+            waiting.append(batch)
+            room -= len(batch[0])
     if waiting:
-        yield list(map(np.concatenate, zip(*waiting, strict=True)))
+        yield joined()
 
 
 def _write_piece(context: Context, name: str, kind: str, columns: Sequence[Array]) -> Piece:

@@ -1,58 +1,96 @@
 """Text files as splits."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..files.options import ReadOptions
-from ..files.text.blocks import BLOCK_BYTES, LINE_END, MAX_LINE_BYTES, cut_into_blocks, skip_lines
+from ..files.text import faults
+from ..files.text.blocks import (
+    BLOCK_BYTES,
+    LINE_END,
+    MAX_LINE_BYTES,
+    count_lines,
+    cut_into_blocks,
+    skip_lines,
+)
 from ..files.text.doubts import title_words
 from ..files.text.ids import integer_values
 from ..files.text.layout import Layout, find_layout
 from ..files.text.parsing import MalformedBlockError, scan_block
 from ..files.text.syntax import NUMBER
-from ..graph.columns import ColumnChoice
 from ..graph.names import Numbering, RowError
-from .splits import NEEDS_INTEGERS, Batch, Input, Split, compression, id_column, open_stream
+from .listing import USE_A_PATTERN
+from .splits import NEEDS_INTEGERS, Batch, Columns, Input, Split, Wanted, compression, open_stream
 
 TEXT_BYTES_PER_EDGE = 16
 
+Blocks = Callable[[int, int | None], Iterator[bytes]]
+"""One file's blocks, from one byte up to another."""
 
-def plan_text(
-    system: Any, name: str, options: ReadOptions, edge_ids: ColumnChoice, rows: int
-) -> Input:
-    with open_stream(system, name) as stream:
-        layout = find_layout(cut_into_blocks(stream, options.encoding), options)
+
+def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
+    options = wanted.options
+    blocks: Blocks = partial(_blocks, system, name, options.encoding)
+    if wanted.first is None:
+        layout = find_layout(blocks(0, None), options)
+    else:
+        layout = _layout_of_later_part(blocks, wanted, wanted.first)
     for line, text in layout.titles:
         if all(map(NUMBER.fullmatch, title_words(text)[:2])):
             raise ValueError(
                 f"line {line} may be counts or a damaged edge: put # before it, or correct it"
             )
-    layouts = [layout]
-    if edge_ids is not None:
-        column = id_column(layout.header, layout.width, layout.ends, edge_ids)
-        layouts.append(
-            dataclasses.replace(layout, ends=(column, layout.ends[0]), has_float_ids=False)
-        )
-    size = system.size(name)
+    header = layout.header or (wanted.first.header if wanted.first else None)
+    layouts, columns = [layout], Columns(header, layout.width, layout.ends)
+    if wanted.edge_ids is not None:
+        ends = (columns.of_edge_ids(wanted.edge_ids), layout.ends[0])
+        layouts.append(dataclasses.replace(layout, ends=ends, has_float_ids=False))
+
+    cuts = [0]
     # Only plain UTF-8 can be entered in the middle. The first split holds all that is skipped.
-    is_whole = bool(options.encoding or compression(system, name))
-    with system.open(name, "rb") as file:
-        cuts = [0]
-        step = max(rows * TEXT_BYTES_PER_EDGE, 1)
-        head = b"" if is_whole else file.read(16 * BLOCK_BYTES)
-        skipped = list(itertools.islice(LINE_END.finditer(head), layout.skipped_lines + 1))
-        if len(skipped) > layout.skipped_lines:
-            cuts += range(skipped[-1].end() + step, size, step)
-    read = partial(_read_text, system, name, layouts, options.encoding)
+    if not options.encoding and not compression(system, name):
+        head, step = system.cat_file(name, 0, 16 * BLOCK_BYTES), wanted.rows * TEXT_BYTES_PER_EDGE
+        line_ends = itertools.islice(LINE_END.finditer(head), layout.skipped_lines, None)
+        if first_edge := next(line_ends, None):
+            cuts += range(first_edge.end() + step, system.size(name), step)
+    may_have_counts = header is None and options.header is None
     splits = [
-        Split(name, partial(read, start, stop)) for start, stop in itertools.pairwise([*cuts, None])
+        Split(name, partial(_read_text, blocks, layouts, start, stop), (), may_have_counts)
+        for start, stop in zip(cuts, [*cuts[1:], None], strict=True)
     ]
-    return Input(splits, layout.declared, layout.header is None and options.header is None)
+    return Input(splits, layout.declared, columns, layout.notes)
+
+
+def _layout_of_later_part(blocks: Blocks, wanted: Wanted, first: Columns) -> Layout:
+    """It has a header that shows the ends, or else goes on where the part before left off."""
+    for has_header in () if wanted.options.header is False else (None, True):
+        trial = dataclasses.replace(wanted.options, header=has_header)
+        for options in (trial, dataclasses.replace(trial, source=0, target=1)):
+            with contextlib.suppress(ValueError):
+                own = find_layout(blocks(0, None), options)
+                if own.header and (ends := first.ends_in(own.header, wanted.options)):
+                    return dataclasses.replace(own, ends=ends)
+    source, target = first.ends
+    options = dataclasses.replace(wanted.options, header=False, source=source, target=target)
+    own = find_layout(blocks(0, None), options)
+    if own.width != first.width:
+        raise ValueError(
+            f"it has {own.width} columns, the first file {first.width}: {USE_A_PATTERN}"
+        )
+    return own
+
+
+def _blocks(
+    system: Any, name: str, encoding: str | None, start: int, stop: int | None
+) -> Iterator[bytes]:
+    is_whole = not start and stop is None
+    with open_stream(system, name) if is_whole else system.open(name, "rb") as file:
+        yield from cut_into_blocks(file if is_whole else _Lines(file, start, stop), encoding)
 
 
 class _Lines:
@@ -78,45 +116,26 @@ class _Lines:
 
 
 def _read_text(
-    system: Any,
-    name: str,
-    layouts: list[Layout],
-    encoding: str | None,
-    start: int | None,
-    stop: int | None,
+    blocks: Blocks, layouts: list[Layout], start: int, stop: int | None
 ) -> Iterator[Batch]:
-    is_whole, left = not start and stop is None, 0 if start else layouts[0].skipped_lines
-    with open_stream(system, name) if is_whole else system.open(name, "rb") as file:
-        stream = file if is_whole else _Lines(file, start or 0, stop)
-        for block in skip_lines(cut_into_blocks(stream, encoding), left):
-            ends, *ids = (_parse_integers(block, layout) for layout in layouts)
-            yield ends + tuple(own[0] for own in ids)
+    skipped = 0 if start else layouts[0].skipped_lines
+    for index, block in enumerate(skip_lines(blocks(start, stop), skipped)):
+        try:
+            ends, *ids = [_integers(block, layout) for layout in layouts]
+        except (MalformedBlockError, RowError) as error:
+            # Only a fault is worth counting the lines before this split.
+            before = sum(map(count_lines, blocks(0, start))) if start else skipped
+            lines = faults.numbered(skip_lines(blocks(start, stop), skipped), before + 1, {index})
+            raise ValueError(faults.describe(error, lines, layouts[0])) from None
+        yield ends + tuple(own[0] for own in ids)
 
 
-def _parse_integers(block: bytes, layout: Layout) -> Batch:
-    """A worker does not know its lines' numbers, so a fault is shown by its text."""
-
-    def rows() -> Iterator[str]:
-        return filter(layout.syntax.is_row, block.decode(errors="replace").splitlines())
-
-    try:
-        parsed = scan_block(block, layout, False)
-        if parsed.integers:
-            return tuple(ids.astype(np.int64, copy=False) for ids in parsed.integers)
-        numbering = Numbering()
-        numbering.add(parsed.texts)
-        src, dst, names = numbering.finish()
-        values = integer_values(src, dst, names)
-    except MalformedBlockError:
-        line = next((row for row in rows() if len(layout.syntax.split(row)) != layout.width), "")
-        raise ValueError(
-            f"the line {line[:60]!r} does not have {layout.width} columns: correct it"
-        ) from None
-    except RowError as error:
-        line = next(itertools.islice(rows(), error.row, None))
-        raise ValueError(
-            f"the line {line[:60]!r} {error.message.partition(', or read')[0]}"
-        ) from None
-    if values is None:
-        raise ValueError(f"it has text ids, but {NEEDS_INTEGERS}")
+def _integers(block: bytes, layout: Layout) -> Batch:
+    parsed = scan_block(block, layout, False)
+    if parsed.integers:
+        return tuple(ids.astype(np.int64, copy=False) for ids in parsed.integers)
+    numbering = Numbering()
+    numbering.add(parsed.texts)
+    src, dst, names = numbering.finish()
+    values: Any = integer_values(src, dst, names, no_text=NEEDS_INTEGERS)
     return values[src], values[dst]

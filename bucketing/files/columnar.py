@@ -46,10 +46,14 @@ def _guarded(source: Source, load: Callable[[Any], Reading], kind: str) -> Readi
             ) from None
 
 
+def column_names(schema: Any) -> list[str]:
+    """Without those under which pandas stores a frame's index."""
+    return [name for name in schema.names if not name.startswith("__index_level_")]
+
+
 def describe(schema: Any, options: ReadOptions) -> tuple[list[str], tuple[int, int], Declarations]:
     """The columns' names, which two are the ends, and what the metadata declares."""
-    # pandas stores a frame's index under such a name.
-    header = [name for name in schema.names if not name.startswith("__index_level_")]
+    header = column_names(schema)
     ends = choose_ends(header, len(header), options.source, options.target)
     stored = (schema.metadata or {}).get(MARK.encode())
     declared = Declarations.from_json(stored) if stored else Declarations()

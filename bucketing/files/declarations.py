@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bucketing_kernels.ordering import Array
 
 from ..graph import Graph
-from .options import Reading, ReadOptions, check_declared_nodes
+from .options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
 
 MARK = "bucketing"
 FORMAT_VERSION = 1
@@ -104,7 +104,8 @@ class Declarations:
             graph = Graph(src, dst, names=names)
         if edge_features is not None:
             graph = graph.replace(edge_features=edge_features)
+        notes: tuple[str, ...] = () if names is None else (TEXT_IDS_NOTE,)
         if self.undirected:
-            note = "the file is undirected, so each edge's reverse was added"
-            return Reading(graph.undirected(), (note,), is_symmetric=True)
-        return Reading(graph)
+            notes += ("the file is undirected, so each edge's reverse was added",)
+            return Reading(graph.undirected(), notes, is_symmetric=True)
+        return Reading(graph, notes)

@@ -8,7 +8,7 @@ from ..graph import Graph
 from ..graph.columns import choose_ends
 from ..graph.names import whole_numbers
 from ..graph.tables import table_ends
-from .options import Reading, ReadOptions
+from .options import TEXT_IDS_NOTE, Reading, ReadOptions
 from .source import Source
 
 
@@ -38,4 +38,5 @@ def read_npy(source: Source, options: ReadOptions) -> Reading:
         src, dst, names = table_ends({"src": src, "dst": dst}, None, None)
     elif not np.can_cast(array.dtype, np.int64):
         src, dst = whole_numbers(src), whole_numbers(dst)
-    return Reading(Graph(src, dst, names=names), (), len(columns) > 2)
+    notes = () if names is None else (TEXT_IDS_NOTE,)
+    return Reading(Graph(src, dst, names=names), notes, len(columns) > 2)

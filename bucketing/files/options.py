@@ -9,6 +9,7 @@ from ..graph.columns import ColumnChoice
 from ..graph.operators import OpGraph
 
 DEFAULT_WIDTH = 100
+MAX_NUM_NODES = 2**36
 FREE_DECLARED_NODES = 20_000_000
 DECLARED_NODES_PER_EDGE = 100
 
@@ -31,6 +32,10 @@ class ReadOptions:
     identifiers: bool = False
     progress: Callable[[int, int], None] | None = None
 
+    def __post_init__(self) -> None:
+        if self.num_nodes is not None and not 0 <= self.num_nodes <= MAX_NUM_NODES:
+            raise ValueError(f"--num-nodes must be from 0 to {MAX_NUM_NODES:,}")
+
 
 class Reading(NamedTuple):
     graph: Graph
@@ -42,6 +47,9 @@ class Reading(NamedTuple):
     """Whether the file is undirected, and so each edge's reverse is there already."""
     operators: OpGraph | None = None
     """For a model, the graph that the dependencies come from."""
+
+
+TEXT_IDS_NOTE = "ids are text, and are numbered by first appearance"
 
 
 def check_declared_nodes(nodes: int, edges: int, options: ReadOptions) -> None:

@@ -44,7 +44,7 @@ FORMATS = (
     Format("Parquet", "columnar.read_parquet", TABLE, rb"PAR1\x15", (".parquet",)),
     Format("Arrow", "columnar.read_arrow", TABLE, rb"ARROW1\x00|\xff{4}"),
     Format("NumPy", "npy.read_npy", COLUMNS, rb"\x93NUMPY"),
-    Format("sparse matrix", "matrices.read_sparse_npz", (), rb"PK\x03\x04"),
+    Format("zip or sparse matrix", "matrices.read_sparse_npz", (), rb"PK\x03\x04"),
     Format(
         "Matrix Market",
         "matrices.read_matrix_market",
@@ -52,7 +52,6 @@ FORMATS = (
         rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket",
     ),
 )
-MAX_NUM_NODES = 2**36
 COMMON_OPTIONS = ("undirected", "num_nodes", "progress")
 
 
@@ -109,8 +108,6 @@ def _check_options(found: Format, options: ReadOptions) -> None:
 def _apply_common_options(reading: Reading, options: ReadOptions) -> Reading:
     graph = reading.graph
     if options.num_nodes is not None:
-        if not 0 <= options.num_nodes <= MAX_NUM_NODES:
-            raise ValueError(f"--num-nodes must be from 0 to {MAX_NUM_NODES:,}")
         has_names = graph.names is not None and len(graph.names) != options.num_nodes
         if has_names or graph.two_mode:
             kind = "is two-mode" if graph.two_mode else "names its nodes"

@@ -49,7 +49,7 @@ def _name_arrays(names: Any) -> dict[str, Array]:
 
 def load_schedule(path: PathName) -> DegreeBuckets | EdgeGroups:
     """What `save_schedule` wrote, as NumPy arrays, or lazily the folder of a distributed run."""
-    if os.path.isdir(path) or "://" in os.fspath(path):
+    if _is_sharded(path):
         return load_sharded(path)
 
     def fields(stored: Any) -> DegreeBuckets | EdgeGroups:
@@ -57,6 +57,10 @@ def load_schedule(path: PathName) -> DegreeBuckets | EdgeGroups:
         return kind(*(stored[name] for name in kind._fields))
 
     return _load(path, fields)
+
+
+def _is_sharded(path: PathName) -> bool:
+    return os.path.isdir(path) or "://" in os.fspath(path)
 
 
 def load_bucket(folder: PathName, degree: int) -> DegreeBuckets | EdgeGroups:
@@ -75,7 +79,7 @@ def load_names(path: PathName) -> Array | None:
         spans = zip(lengths.cumsum().tolist(), lengths.tolist(), strict=True)
         return np.array([text[end - length : end] for end, length in spans], object)
 
-    return _load(path, names)
+    return None if _is_sharded(path) else _load(path, names)
 
 
 def _load(path: PathName, take: Callable[[Any], Loaded]) -> Loaded:

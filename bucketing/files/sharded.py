@@ -1,6 +1,10 @@
 """A schedule as a folder of `.npy` shards, which docs/distributed.md lays out. Reading is lazy."""
 
+import contextlib
 import json
+import operator
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +28,7 @@ def open_location(location: Any) -> tuple[Any, str]:
         from fsspec.core import url_to_fs
     except ImportError as error:
         raise ImportError("folders and URLs need fsspec: pip install fsspec") from error
-    system, path = url_to_fs(str(location))
+    system, path = url_to_fs(os.fspath(location))
     return system, path.rstrip("/")
 
 
@@ -34,14 +38,22 @@ def shard_path(data: str, shard: int, field: str) -> str:
 
 def read_rows(system: Any, path: str, start: int, stop: int) -> Array:
     """Part of a one-dimensional `.npy` file."""
-    with system.open(path, "rb", cache_type="none") as file:
+    with _open_npy(system, path) as file:
         np.lib.format.read_magic(file)
         dtype = np.lib.format.read_array_header_1_0(file)[2]
         file.seek(start * dtype.itemsize, 1)
-        data = file.read((stop - start) * dtype.itemsize)
-    if len(data) != (stop - start) * dtype.itemsize:
-        raise ValueError(f"{path} is truncated: copy or compute the schedule again")
-    return np.frombuffer(data, dtype)
+        return np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype, stop - start)
+
+
+@contextlib.contextmanager
+def _open_npy(system: Any, path: str) -> Iterator[Any]:
+    try:
+        with system.open(path, "rb", cache_type="none") as file:
+            yield file
+    except (ValueError, EOFError, FileNotFoundError):
+        raise ValueError(
+            f"{path} is missing, truncated or damaged: copy or compute the schedule again"
+        ) from None
 
 
 class LazyArray:
@@ -60,6 +72,8 @@ class LazyArray:
         return self.shape[0]
 
     def __getitem__(self, index: int | slice) -> Array:
+        if not isinstance(index, slice) and np.ndim(index):
+            raise TypeError("an array on disk takes a number or a slice: load it with np.asarray")
         rows = range(len(self))[index]
         if isinstance(rows, int):
             return self[rows : rows + 1][0]
@@ -92,10 +106,11 @@ class LazyArray:
 def read_manifest(system: Any, folder: str) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(system.cat_file(f"{folder}/{MANIFEST}"))
-        version, _ = manifest["format_version"], EDGE_FIELDS[manifest["job"]]
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        version, *_ = manifest["format_version"], EDGE_FIELDS[manifest["job"]], manifest["data"]
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
         raise ValueError(
-            f"{folder} holds no finished schedule: it has no valid {MANIFEST}"
+            f"{folder} is no finished result of a run in parts, since it has no valid {MANIFEST}: "
+            "check the path, or compute it again into a new folder"
         ) from None
     if version > FORMAT_VERSION:
         raise ValueError(f"{folder} has format version {version}: upgrade bucketing")
@@ -107,10 +122,10 @@ def load_sharded(location: Any, degree: int | None = None) -> DegreeBuckets | Ed
     system, folder = open_location(location)
     manifest = read_manifest(system, folder)
     data, dtype, job = f"{folder}/{manifest['data']}", manifest["dtype"], manifest["job"]
-    with system.open(f"{data}/{SEGMENTS}", "rb") as file:
+    with _open_npy(system, f"{data}/{SEGMENTS}") as file:
         segments = np.load(file, allow_pickle=False)
     if degree is not None:
-        segments = segments[segments["degree"] == degree]
+        segments = segments[segments["degree"] == operator.index(degree)]
     firsts = np.flatnonzero(np.diff(segments["degree"], prepend=-1))
     degrees = segments["degree"][firsts].astype(dtype)
     nodes, edges = (

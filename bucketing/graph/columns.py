@@ -93,8 +93,8 @@ def choose_ends(
 ) -> tuple[int, int]:
     if width < 2:
         raise ValueError(
-            "there is only one column, but an edge needs two ids: if there are two, name what "
-            "separates them with --delimiter"
+            "there is only one column, but an edge needs two ids: if this is text with two, name "
+            "what separates them with --delimiter"
         )
     known = f"the columns are {', '.join(map(repr, header[:12]))}" if header else "it has no header"
     usual = named_ends(header) if header else None

@@ -19,16 +19,23 @@ def table_ends(
 ) -> tuple[Array, Array, Array | None]:
     """`src`, `dst` and `names` from a pandas, Polars or Arrow table."""
     if hasattr(table, "iloc"):  # Arrow would convert, or fail on, every other column too.
-        header = None if all(isinstance(name, int) for name in table) else list(map(str, table))
-        are_integers = all(dtype.kind in "iu" for dtype in table.dtypes.iloc[:2])
-        ends = choose_ends(header, table.shape[1], source, target, are_integers)
-        return column_ends(*(_from_pandas(table.iloc[:, end]) for end in ends))
+        ends = frame_columns(table, source, target)[1]
+        return column_ends(*(from_pandas(table.iloc[:, end]) for end in ends))
     table = pa.table(table)
     ends = choose_ends(table.column_names, table.num_columns, source, target)
     return column_ends(*(table.column(end) for end in ends))
 
 
-def _from_pandas(series: Any) -> Any:
+def frame_columns(
+    frame: Any, source: ColumnChoice, target: ColumnChoice
+) -> tuple[list[str] | None, tuple[int, int]]:
+    """A pandas frame's header, unless its columns are just numbered, and which are the ends."""
+    header = None if all(isinstance(name, int) for name in frame) else list(map(str, frame))
+    are_integers = all(dtype.kind in "iu" for dtype in frame.dtypes.iloc[:2])
+    return header, choose_ends(header, frame.shape[1], source, target, are_integers)
+
+
+def from_pandas(series: Any) -> Any:
     try:
         column = pa.array(series)
     except (pa.ArrowException, OverflowError):  # Integers mixed with text.
@@ -38,7 +45,7 @@ def _from_pandas(series: Any) -> Any:
 
 def column_ends(src: Any, dst: Any) -> tuple[Array, Array, Array | None]:
     """From two chunked Arrow arrays. If either holds text, all ids are text."""
-    src, dst = _ids_or_text(src), _ids_or_text(dst)
+    src, dst = ids_or_text(src), ids_or_text(dst)
     if pa.types.is_integer(src.type) and pa.types.is_integer(dst.type):
         return to_numpy(src.combine_chunks()), to_numpy(dst.combine_chunks()), None
     numbering = Numbering()
@@ -48,7 +55,7 @@ def column_ends(src: Any, dst: Any) -> tuple[Array, Array, Array | None]:
     return src, dst, to_objects(names)
 
 
-def _ids_or_text(column: Any) -> Any:
+def ids_or_text(column: Any) -> Any:
     if len(column) == 0:
         return pa.chunked_array([], pa.int64())
     if pa.types.is_dictionary(column.type):

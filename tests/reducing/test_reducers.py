@@ -2,7 +2,7 @@ import copy
 import pickle
 import re
 import traceback
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import jax
 import numpy as np
@@ -176,6 +176,14 @@ def test_a_changed_outer_value_is_seen():
     results.append(first(np.ones((1, 1))).item())
     weights[0] = 5
     assert [*results, first(np.ones((1, 1))).item()] == [2, 3, 15]
+
+
+def test_a_changed_setting_of_a_module_is_seen():
+    config = ModuleType("config")
+    scaled, results = reducer(lambda messages: config.RATE * messages[0]), []
+    for config.RATE in (2.0, 3.0):
+        results.append(scaled(np.ones((1, 1))).item())
+    assert results == [2, 3]
 
 
 def test_defaults_and_bad_lengths():

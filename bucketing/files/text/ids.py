@@ -21,11 +21,13 @@ FRACTION = r"^[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+\.|[0-9][eE][-+][0-
 GROUPED = r"^[-+]?[0-9]{1,3}([\pZ,'][0-9]{3})+$"
 WRAPPED = r"^[(\[\x{FEFF}]*-?[0-9]+([)\],:;]*|\s+#.*)$"
 MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
-AS_TEXT = "or read all ids as text with --text-ids"
 
 
-def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
-    """The integer that each name stands for, or None if the ids are text."""
+def integer_values(src: Array, dst: Array, names: Any, no_text: str = "") -> Array | None:
+    """The integer that each name stands for, or None if the ids are text.
+
+    `no_text` is the reason why they must not be, which makes that an error.
+    """
 
     def matching(pattern: str) -> Array:
         return to_numpy(pc.match_substring_regex(names, pattern))
@@ -33,13 +35,14 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
     def fault(is_marked: Array, cause: str) -> RowError:
         row = first_row(src, dst, is_marked)
         name = names[int(src[row] if is_marked[src[row]] else dst[row])].as_py()
-        return RowError(row, f"has the id {name[:60]!r}, which {cause}, {AS_TEXT}")
+        remedy = "" if no_text else ", or read all ids as text with --text-ids"
+        return RowError(row, f"has the id {name[:60]!r}, which {cause}{remedy}")
 
     ids = 2 * len(src)
     # Each name occurs at least once, and that settles most files of text without counting.
     offsets, text = offsets_and_text(names)
     letters = np.count_nonzero(text[offsets[:-1]] > ord("9"))
-    if letters >= max(TYPO_SHARE * ids, 100):
+    if letters >= max(TYPO_SHARE * ids, 100) and not no_text:
         return None
 
     is_whole, is_savetxt = matching(WHOLE), matching(SAVETXT)
@@ -50,6 +53,8 @@ def integer_values(src: Array, dst: Array, names: Any) -> Array | None:
     if is_text.any():
         is_other = ~(is_whole | is_savetxt)
         if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_SHARE * ids:
+            if no_text:
+                raise fault(is_other, f"is text, but {no_text}")
             return None
         raise fault(is_other, "is not an integer, as nearly all others are: correct it")
     if is_missing.any():

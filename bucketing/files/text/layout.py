@@ -50,6 +50,14 @@ class Layout:
     has_float_ids: bool
     """Whether the first ids are all whole numbers written as floats."""
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = [f"line {line.number} was taken for a title" for line in self.titles[:3]]
+        if self.width > 2:
+            source, target = (self.header[end] if self.header else end for end in self.ends)
+            notes.append(f"edges go from column {source!r} to column {target!r}")
+        return tuple(notes)
+
 
 def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
     marks = COMMENT_MARKS if options.comments is None else options.comments

@@ -1,9 +1,7 @@
 """Delimited text: find the layout, parse blocks on threads, then decide what the ids are."""
 
 import contextlib
-import csv
 import dataclasses
-import itertools
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,10 +16,10 @@ from ...graph.arrow import from_numpy, to_objects
 from ...graph.names import Numbering, RowError, interleave
 from ..options import Reading, ReadOptions
 from ..source import Source
-from . import doubts
+from . import doubts, faults
 from .blocks import MAX_LINE_BYTES, LongLineError, count_lines, read_blocks, skip_lines
 from .ids import integer_values
-from .layout import Layout, find_layout
+from .layout import Layout, Line, find_layout
 from .parsing import MalformedBlockError, Parsed, parse_block, scan_block
 
 BLOCKS_PER_THREAD = 3
@@ -54,23 +52,22 @@ class _Reader:
 
     def read(self) -> Reading:
         layout, options = self.layout, self.options
-        notes = [f"line {line} was taken for a title" for line, _ in layout.titles[:3]]
+        notes = list(layout.notes)
         try:
             src, dst, names = self.read_ids()
             doubts.check_titles(layout, src, dst, names)
             if names is not None:
                 self.check_text(src, dst, names)
         except RowError as error:
-            raise ValueError(f"line {self.line_of(error.row)} {error.message}") from None
+            block = int(np.searchsorted(np.cumsum(self.block_rows), error.row, side="right"))
+            in_block = RowError(error.row - sum(self.block_rows[:block]), error.message)
+            raise self.fault(in_block, block) from None
         may_have_counts = names is None and layout.header is None and options.header is None
         if may_have_counts and doubts.starts_with_counts(src, dst):
             src, dst = src[1:], dst[1:]
             notes.append(
                 f"line {layout.skipped_lines + 1} holds counts (--no-header reads an edge)"
             )
-        if layout.width > 2:
-            chosen = [layout.header[end] if layout.header else end for end in layout.ends]
-            notes.append(f"edges go from column {chosen[0]!r} to column {chosen[1]!r}")
         reading = layout.declared.reading(src, dst, names, options)
         return reading._replace(notes=(*notes, *reading.notes), has_unread_values=layout.width > 2)
 
@@ -131,47 +128,13 @@ class _Reader:
                         yield running.popleft().result()
                 while running:
                     yield running.popleft().result()
-        except MalformedBlockError:
-            raise self.malformed(len(self.block_rows)) from None
+        except MalformedBlockError as error:
+            raise self.fault(error, len(self.block_rows)) from None
 
-    def lines_of(self, wanted: set[int]) -> Iterator[tuple[int, str]]:
-        """Some blocks' lines with their numbers, by reading the file again."""
+    def lines_of(self, wanted: set[int]) -> Iterator[Line]:
+        """Some blocks' lines, by reading the file again."""
         blocks = self.blocks(dataclasses.replace(self.options, progress=None))
-        first = self.layout.skipped_lines + 1
-        for index, block in enumerate(itertools.islice(blocks, max(wanted, default=-1) + 1)):
-            if index in wanted:
-                yield from enumerate(
-                    (line.decode(errors="replace") for line in block.splitlines()), first
-                )
-            first += count_lines(block)
+        return faults.numbered(blocks, self.layout.skipped_lines + 1, wanted)
 
-    def rows_of(self, index: int) -> Iterator[tuple[int, str]]:
-        return (line for line in self.lines_of({index}) if self.layout.syntax.is_row(line[1]))
-
-    def line_of(self, row: int) -> int:
-        index = int(np.searchsorted(np.cumsum(self.block_rows), row, side="right"))
-        return next(
-            itertools.islice(self.rows_of(index), row - sum(self.block_rows[:index]), None)
-        )[0]
-
-    def malformed(self, index: int) -> ValueError:
-        width, number = self.layout.width, 0
-        for number, text in self.rows_of(index):
-            try:
-                count = len(self.layout.syntax.split(text, strict=True))
-            except csv.Error:
-                return ValueError(
-                    f"line {number} opens a quote that it does not close: close it, and keep each "
-                    "edge on one line"
-                )
-            if count != width:
-                cause = (
-                    "an id is missing or the file is truncated"
-                    if count < width
-                    else "it has a stray separator"
-                )
-                return ValueError(
-                    f"line {number} has {count} column{'s' * (count != 1)} where the others have "
-                    f"{width} ({text[:60]!r}), so {cause}: correct or remove the line"
-                )
-        return ValueError(f"the quotes on or before line {number} do not pair up: correct them")
+    def fault(self, error: MalformedBlockError | RowError, block: int) -> ValueError:
+        return ValueError(faults.describe(error, self.lines_of({block}), self.layout))

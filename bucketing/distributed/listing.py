@@ -1,0 +1,76 @@
+"""Which files make up an edge list."""
+
+import glob
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from fsspec.implementations.local import LocalFileSystem
+
+from ..files.sharded import open_location
+
+HIDDEN = re.compile(r"/(\.|_[^/=]*(/|$))")  # As in Spark, a folder such as _day=1 is data.
+ENDINGS = re.compile(r"(\.(csv|tsv|txt|edges|parquet|graph|gz|bz2|zst|bak)|~)+$", re.IGNORECASE)
+USE_A_PATTERN = "choose the files with a quoted pattern, such as 'edges/*.csv'"
+
+
+class Listing(NamedTuple):
+    system: Any
+    root: str
+    """The file, the folder, or the folder in which a pattern begins."""
+    files: list[str]
+    """In natural order."""
+
+    def partition_keys(self, name: str) -> list[str]:
+        """The columns that are folders, as in `day=1/`, and so are not in the file."""
+        return re.findall(r"/([^/=]+)=[^/]*(?=/)", name[len(self.root) :])
+
+
+def list_files(location: Any, out: tuple[Any, str]) -> Listing:
+    """Without those that tools hide, such as `_SUCCESS`. None may be where the result goes."""
+    system, path = open_location(location)
+    if not system.exists(path) and glob.has_magic(path):
+        root = str(next(up for up in PurePosixPath(path).parents if not glob.has_magic(str(up))))
+        matches, folders = system.glob(path), []
+    else:
+        if system.info(path)["type"] == "other":
+            raise ValueError(f"{path} is a pipe, which workers cannot read: save it as a file")
+        root, matches, folders = path, [path], [path]
+    files = [name for match in matches for name in _files_below(system, match, root)]
+    if not files:
+        raise ValueError(f"{path} gives no files: check the path")
+    if out[0] == system:
+        _check_apart(system, out[1], [*folders, *files])
+    seen: dict[str, str] = {}
+    for name in files:
+        if (twin := seen.setdefault(ENDINGS.sub("", name), name)) != name:
+            raise ValueError(f"{twin} and {name} look like copies of one file: {USE_A_PATTERN}")
+    return Listing(system, root, sorted(set(files), key=_natural))
+
+
+def _files_below(system: Any, path: str, root: str) -> list[str]:
+    if HIDDEN.search(path, len(root)):
+        return []
+    if not system.isdir(path):
+        return [path]
+    names = []
+    for name, entry in system.find(path, detail=True).items():
+        if entry["type"] != "file":  # A link.
+            names += _files_below(system, name, root)
+        elif not HIDDEN.search(name, len(root)):
+            names.append(name)
+    return names
+
+
+def _check_apart(system: Any, out: str, inputs: list[str]) -> None:
+    resolve = os.path.realpath if isinstance(system, LocalFileSystem) else str
+    own = f"{resolve(out)}/"
+    if any(own.startswith(path := f"{resolve(name)}/") or path.startswith(own) for name in inputs):
+        raise ValueError(
+            f"{out} overlaps the input, which is never written to: choose another --out"
+        )
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
