@@ -129,6 +129,16 @@ def test_one_bucket_is_read_without_the_rest(run, tmp_path):
     assert as_lists(load_bucket(tmp_path / "out", 2)) == [[2], [4], [1], [5, 6], [2]]
 
 
+def test_any_slice_of_a_stored_array(run, random, tmp_path):
+    graph = make_graph(random, "one hub")
+    write_graph(graph, tmp_path / "edges.parquet")
+    result = run(tmp_path / "edges.parquet", partition_edges=40)
+    expected = bucketing.degree_bucketing(None, graph.dst, graph.nodes)
+    for start, stop in random.integers(-700, 700, (60, 2)):
+        assert result.mids[start:stop].tolist() == expected.mids[start:stop].tolist()
+        assert result.nids[start // 9 :].tolist() == expected.nids[start // 9 :].tolist()
+
+
 def test_no_edges(run, tmp_path):
     write_graph(Graph([], [], 2), tmp_path / "edges.parquet")
     assert as_lists(run(tmp_path / "edges.parquet")) == [[0], [0, 1], [2], [], []]

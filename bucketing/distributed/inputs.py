@@ -33,6 +33,7 @@ from .splits import (
     compression,
     faults_of,
     open_stream,
+    read_bytes,
 )
 from .text_input import plan_text
 
@@ -132,7 +133,7 @@ def _plan_binary(system: Any, name: str, wanted: Wanted) -> Input:
     options, rows = wanted.options, wanted.rows
     if wanted.edge_ids is not None or compression(system, name):
         raise ValueError("a binary graph must be unpacked, and has no column for --edge-ids")
-    header = system.cat_file(name, 0, binary.HEADER.size)
+    header = read_bytes(system, name, 0, binary.HEADER.size)
     edges, nodes = binary.checked_counts(
         header, system.size(name), options.edge_width, options.node_width
     )
@@ -151,7 +152,7 @@ def _read_binary(system: Any, name: str, record: Any, start: int, stop: int) -> 
         span = (
             binary.HEADER.size + at * record.itemsize for at in (first, min(first + step, stop))
         )
-        records = np.frombuffer(system.cat_file(name, *span), record)
+        records = np.frombuffer(read_bytes(system, name, *span), record)
         yield records["first"].copy(), records["second"].copy()
 
 

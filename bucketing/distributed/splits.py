@@ -77,7 +77,14 @@ def open_stream(system: Any, name: str) -> Any:
 
 
 def compression(system: Any, name: str) -> str | None:
-    return compression_of(system.cat_file(name, 0, 4))
+    return compression_of(read_bytes(system, name, 0, 4))
+
+
+def read_bytes(system: Any, name: str, start: int, stop: int) -> Any:
+    """Unlike `cat_file`, this means the same on every store, and may reach past the end."""
+    with system.open(name, "rb", cache_type="none") as file:
+        file.seek(start)
+        return file.read(stop - start)
 
 
 @contextlib.contextmanager

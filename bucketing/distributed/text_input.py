@@ -25,7 +25,17 @@ from ..files.text.parsing import MalformedBlockError, scan_block
 from ..files.text.syntax import NUMBER
 from ..graph.names import Numbering, RowError
 from .listing import USE_A_PATTERN
-from .splits import NEEDS_INTEGERS, Batch, Columns, Input, Split, Wanted, compression, open_stream
+from .splits import (
+    NEEDS_INTEGERS,
+    Batch,
+    Columns,
+    Input,
+    Split,
+    Wanted,
+    compression,
+    open_stream,
+    read_bytes,
+)
 
 TEXT_BYTES_PER_EDGE = 16
 
@@ -54,7 +64,8 @@ def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
     cuts = [0]
     # Only plain UTF-8 can be entered in the middle. The first split holds all that is skipped.
     if not options.encoding and not compression(system, name):
-        head, step = system.cat_file(name, 0, 16 * BLOCK_BYTES), wanted.rows * TEXT_BYTES_PER_EDGE
+        head = read_bytes(system, name, 0, 16 * BLOCK_BYTES)
+        step = wanted.rows * TEXT_BYTES_PER_EDGE
         line_ends = itertools.islice(LINE_END.finditer(head), layout.skipped_lines, None)
         if first_edge := next(line_ends, None):
             cuts += range(first_edge.end() + step, system.size(name), step)

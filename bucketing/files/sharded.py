@@ -78,20 +78,24 @@ class LazyArray:
         if isinstance(rows, int):
             return self[rows : rows + 1][0]
         start, stop = (min(rows[0], rows[-1]), max(rows[0], rows[-1]) + 1) if rows else (0, 0)
+        return self._read(start, stop)[:: rows.step]
+
+    def _read(self, start: int, stop: int) -> Array:
+        """A shard's segments in any range follow each other in it, so each is opened once."""
+        clipped = self._bounds.clip(start, stop)
+        segments = np.flatnonzero(np.diff(clipped))
+        by_shard: dict[int, list[int]] = {}
+        for at, shard in zip(segments.tolist(), self._shards[segments].tolist(), strict=True):
+            by_shard.setdefault(shard, []).append(at)
         out = np.empty(stop - start, self.dtype)
-        for at in range(
-            self._bounds.searchsorted(start, "right") - 1, self._bounds.searchsorted(stop)
-        ):
-            begin, end = max(start, int(self._bounds[at])), min(stop, int(self._bounds[at + 1]))
-            if begin < end:
-                path, shift = (
-                    shard_path(self._data, self._shards[at], self._field),
-                    int(self._firsts[at] - self._bounds[at]),
-                )
-                out[begin - start : end - start] = read_rows(
-                    self._system, path, begin + shift, end + shift
-                )
-        return out[:: rows.step]
+        for shard, own in by_shard.items():
+            spans = [range(clipped[at] - start, clipped[at + 1] - start) for at in own]
+            first = int(self._firsts[own[0]] + clipped[own[0]] - self._bounds[own[0]])
+            path = shard_path(self._data, shard, self._field)
+            rows = read_rows(self._system, path, first, first + sum(map(len, spans)))
+            for span in spans:
+                out[span.start : span.stop], rows = rows[: len(span)], rows[len(span) :]
+        return out
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self[:].astype(dtype or self.dtype, copy=False)
