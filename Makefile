@@ -16,7 +16,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench cpu reading startup reducing reducers lstm-memory \
+	$(BIN)/python -m bench cpu reading startup commands reducing reducers lstm-memory \
 		computation distributed scaling cuda-counts --chart docs/speed.png
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.

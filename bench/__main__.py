@@ -11,6 +11,7 @@ SUITES = {
     "cpu": "cpu.run",
     "reading": "reading.run",
     "startup": "startup.run",
+    "commands": "commands.run",
     "reducing": "reducing.run",
     "reducers": "reducers.run",
     "computation": "computation.run",

@@ -13,9 +13,9 @@ from .workloads import Workload
 SCRIPT = "import sys, pandas; pandas.read_csv(sys.argv[1], header=None)"
 
 
-def python_ms(*arguments):
+def python_ms(*arguments, seconds=2):
     command = [sys.executable, *arguments]
-    return median_ms(lambda: subprocess.run(command, check=True, capture_output=True), seconds=2)
+    return median_ms(lambda: subprocess.run(command, check=True, capture_output=True), seconds=seconds)
 
 
 def run(options):
