@@ -15,7 +15,9 @@ SCRIPT = "import sys, pandas; pandas.read_csv(sys.argv[1], header=None)"
 
 def python_ms(*arguments, seconds=2):
     command = [sys.executable, *arguments]
-    return median_ms(lambda: subprocess.run(command, check=True, capture_output=True), seconds=seconds)
+    return median_ms(
+        lambda: subprocess.run(command, check=True, capture_output=True), seconds=seconds
+    )
 
 
 def run(options):

@@ -10,9 +10,9 @@ try:
 except ImportError as error:
     raise ImportError("bucketing.pyg needs PyG: pip install torch torch_geometric") from error
 
-from .reducing.operations import outside_torch_compile
 from .reducing.reuse import check_schedule
 from .reducing.schedule import Schedule
+from .reducing.untraced import outside_torch_compile
 
 __all__ = ["BucketAggregation", "GRUAggregation", "LSTMAggregation"]
 

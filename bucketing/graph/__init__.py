@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from bucketing_kernels.ordering import Array, is_dense
-from bucketing_kernels.threads import run_tasks
+from bucketing_kernels.ordering import Array
 
-from ..arrays.ids import IdArray, flat_ids
-from ..arrays.libraries import to_host
-from ..backends import host_backend
+from ..arrays.ids import IdArray
 from .columns import ColumnChoice
-
-Nodes = int | range | IdArray
-THREADS_FROM_IDS = 1 << 19
+from .nodes import (
+    Nodes,
+    check_ends,
+    counts_from_zero,
+    declared_nodes,
+    host_ids,
+    list_nodes,
+    positions_among,
+    read_only,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -56,11 +60,11 @@ class Graph:
         src_nodes: Nodes | None = None,
         two_mode: bool = False,
     ) -> None:
-        src, dst = _ids("src", src), _ids("dst", dst)
+        src, dst = host_ids("src", src), host_ids("dst", dst)
         if len(src) != len(dst):
             raise ValueError(f"src has {len(src):,} entries but dst has {len(dst):,}")
         two_mode = two_mode or src_nodes is not None
-        nodes = _declared("nodes", nodes)
+        nodes = declared_nodes("nodes", nodes)
         if isinstance(names, list | tuple) and not all(type(name) is int for name in names):
             names = np.fromiter(names, object, len(names))
         per_node = {"names": names, "node_types": node_types, "node_features": node_features}
@@ -70,9 +74,9 @@ class Graph:
                 if two_mode or not isinstance(nodes, range) or nodes.start:
                     raise ValueError(f"{name} needs a one-mode graph with the nodes 0, 1, 2, ...")
                 per_node[name] = _rows(name, rows, len(nodes), "nodes")
-        src_nodes = _declared("src_nodes", src_nodes) if two_mode else nodes
-        _check_ends("src", src, src_nodes)
-        _check_ends("dst", dst, nodes)
+        src_nodes = declared_nodes("src_nodes", src_nodes) if two_mode else nodes
+        check_ends("src", src, src_nodes)
+        check_ends("dst", dst, nodes)
         if edge_features is not None:
             edge_features = _rows("edge_features", edge_features, len(src), "edges")
         vars(self).update(per_node, src=src, dst=dst, edge_features=edge_features)
@@ -82,36 +86,20 @@ class Graph:
     def nodes(self) -> Array:
         """Ascending. Pass them as `recv_ids` to get the zero bucket."""
         ends = (self.dst,) if self.two_mode else (self.src, self.dst)
-        return _listed(self.declared_nodes, ends)
+        return list_nodes(self.declared_nodes, ends)
 
     @functools.cached_property
     def src_nodes(self) -> Array:
-        return _listed(self.declared_src_nodes, (self.src,)) if self.two_mode else self.nodes
+        return list_nodes(self.declared_src_nodes, (self.src,)) if self.two_mode else self.nodes
 
     def positions(self) -> tuple[Array, Array]:
         """`src` and `dst` as contiguous indices into `nodes`."""
         if self.two_mode:
             raise ValueError("the sides of a two-mode graph share id numbers: shift one side's ids")
-        nodes, ends = self.nodes, (self.src, self.dst)
-        if not self._counts_from_zero():
-            if nodes[0] >= 0 and is_dense(int(nodes[-1]), len(self.src)):
-                table = np.empty(int(nodes[-1]) + 1, np.int64)
-                table[nodes] = np.arange(len(nodes))
-                return table[self.src], table[self.dst]
-            if len(self.src) > THREADS_FROM_IDS and host_backend() == "numba":
-                from bucketing_kernels.cpu.ranks import rank_ids
-
-                ranks = rank_ids(np.concatenate([*ends, nodes]))[1]
-                return ranks[: len(self.src)], ranks[len(self.src) : 2 * len(self.src)]
-            ends = (np.searchsorted(nodes, self.src), np.searchsorted(nodes, self.dst))
-        return np.ascontiguousarray(ends[0]), np.ascontiguousarray(ends[1])
+        return positions_among(self.nodes, self.src, self.dst)
 
     def ids_at(self, positions: Array) -> Array:
-        return positions if self._counts_from_zero() else self.nodes[positions]
-
-    def _counts_from_zero(self) -> bool:
-        nodes = self.nodes
-        return len(nodes) == 0 or bool(nodes[0] == 0 and nodes[-1] == len(nodes) - 1)
+        return positions if counts_from_zero(self.nodes) else self.nodes[positions]
 
     def replace(self, **changes: Any) -> Graph:
         """A graph with some of the constructor's arguments changed."""
@@ -187,81 +175,8 @@ class Graph:
         return f"<Graph of {len(self.src):,} edges and {sides}{len(self.nodes):,} nodes>"
 
 
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _ids(name: str, ids: IdArray) -> Array:
-    # A strided view stays one, so that a memory-mapped file is not copied.
-    is_flat = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype in (np.int32, np.int64)
-    is_flat = is_flat and not isinstance(ids, np.ma.MaskedArray)
-    return _read_only(np.asarray(ids) if is_flat else to_host(flat_ids(name, ids)[0]))
-
-
 def _rows(name: str, rows: Any, count: int, unit: str) -> Array:
     array = np.asarray(rows)
     if len(array) != count:
         raise ValueError(f"{name} has {len(array):,} rows for {count:,} {unit}")
-    return _read_only(array)
-
-
-def _declared(name: str, nodes: Nodes | None) -> range | Array | None:
-    """Consecutive nodes are kept as a range, which costs no memory."""
-    if nodes is None or (isinstance(nodes, range) and nodes.step == 1):
-        return nodes
-    if isinstance(nodes, int | np.integer):
-        if nodes < 0:
-            raise ValueError(f"the number of {name} cannot be negative, got {nodes}")
-        return range(nodes)
-    ids = _distinct((_ids(name, nodes),))
-    first, last = (int(ids[0]), int(ids[-1])) if len(ids) else (0, -1)
-    return range(first, last + 1) if last - first + 1 == len(ids) else _read_only(ids)
-
-
-def _check_ends(name: str, ends: Array, nodes: range | Array | None) -> None:
-    if nodes is None or not len(ends):
-        return
-    if isinstance(nodes, range):
-        if nodes.start <= int(ends.min()) and int(ends.max()) < nodes.stop:
-            return
-        outside = (ends < nodes.start) | (ends >= nodes.stop)
-        declared = f"the {len(nodes):,} declared nodes, which start at {nodes.start}"
-    else:
-        outside, declared = ~np.isin(ends, nodes), "the declared nodes"
-    if outside.any():
-        edge = int(outside.argmax())
-        raise ValueError(
-            f"edge {edge:,} has {name} {ends[edge]}, which is not among {declared}: "
-            "correct the id, or declare more nodes"
-        )
-
-
-def _listed(declared: range | Array | None, ends: tuple[Array, ...]) -> Array:
-    if declared is None:
-        return _read_only(_distinct(ends))
-    if not isinstance(declared, range):
-        return declared
-    dtype = np.result_type(*ends) if max(-declared.start, declared.stop) < 2**31 else np.int64
-    return _read_only(np.arange(declared.start, declared.stop, dtype=dtype))
-
-
-def _distinct(arrays: tuple[Array, ...]) -> Array:
-    dtype, count = np.result_type(*arrays), sum(map(len, arrays))
-    if count == 0:
-        return np.empty(0, dtype)
-    each = run_tasks if count > THREADS_FROM_IDS else lambda work, tasks: list(map(work, tasks))
-    lows, highs = zip(*each(lambda ids: (int(ids.min()), int(ids.max())), arrays), strict=True)
-    if min(lows) >= 0 and is_dense(max(highs), count):
-
-        def mark(ids: Array) -> Array:
-            occurs = np.zeros(max(highs) + 1, bool)
-            occurs[ids] = True
-            return occurs
-
-        occurs = functools.reduce(np.logical_or, each(mark, arrays))
-        return np.flatnonzero(occurs).astype(dtype, copy=False)
-    ids = np.concatenate(arrays)
-    ids.sort()  # Several times faster than np.unique, which hashes first.
-    return ids[np.concatenate([[True], ids[1:] != ids[:-1]])]
+    return read_only(array)

@@ -53,17 +53,16 @@ class LevelSchedule:
 
         # One call buckets every level. A stable sort by level then keeps that order within each.
         buckets = degree_bucketing(None, dst, np.arange(len(level)))
-        order = buckets.nids[np.argsort(level[buckets.nids], kind="stable")]
-        edges = buckets.mids[np.argsort(level[dst[buckets.mids]], kind="stable")]
+        sender, receiver = level[src], level[dst]
+        order, edges = _sorted_by(level, buckets.nids), _sorted_by(receiver, buckets.mids)
         lengths, places = np.bincount(dst, minlength=len(level))[order], _inverse(order)
         self.sizes: list[int] = np.bincount(level, minlength=count).tolist()
         first_node = np.cumsum([0, *self.sizes])
         slots = np.concatenate([[0], lengths.cumsum()])
         first_slot, node_levels = slots[first_node], level[order]
 
-        sender, receiver = level[src], level[dst]
-        sent = np.argsort(sender * count + receiver, kind="stable")
-        received = sent[np.argsort(receiver[sent], kind="stable")]
+        sent = _sorted_by(sender, _sorted_by(receiver, np.arange(len(src))))
+        received = _sorted_by(receiver, sent)
         self.routes = Routes(
             order=order,
             places=places,
@@ -87,6 +86,13 @@ def _own_cycle(graphs: list[Graph]) -> CycleError | None:
                 error.add_note(f"That is graph {at} of the batch, counting from 0.")
             return error
     return None
+
+
+def _sorted_by(level: Array, items: Array) -> Array:
+    """Stable, and linear."""
+    from bucketing_kernels.cpu.passes import group_by
+
+    return items[group_by(level[items])[0]]
 
 
 def _inverse(order: Array) -> Array:

@@ -1,20 +1,17 @@
 """The few operations on rows in which the array libraries differ."""
 
 import contextlib
-import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from bucketing_kernels.ordering import Array
 
 from ..arrays.libraries import is_cupy, is_jax, is_torch, tensor_ids
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Operations:
@@ -232,20 +229,3 @@ def exact_fill(fill: Any, is_integer: bool) -> Any:
     if is_integer and not float(fill).is_integer():
         raise ValueError(f"fill is {fill}, but the function returns integers: give a whole number")
     return fill
-
-
-def outside_torch_compile(function: Function) -> Function:
-    """Tracing would unroll every bucket, and do so again for every graph."""
-
-    disabled: list[Callable[..., Any]] = []
-
-    @functools.wraps(function)
-    def wrapper(*arguments: Any, **options: Any) -> Any:
-        # Not `is_compiling`, which is false after a graph break although callees are still traced.
-        if "torch._dynamo" not in sys.modules:
-            return function(*arguments, **options)
-        if not disabled:
-            disabled.append(sys.modules["torch"].compiler.disable(function))
-        return disabled[0](*arguments, **options)
-
-    return cast(Function, wrapper)

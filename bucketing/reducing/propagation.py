@@ -9,9 +9,10 @@ from ..arrays.libraries import is_jax, restore
 from .blocks import Block
 from .layout import Layout
 from .levels import Graphs, LevelSchedule, Routes
-from .operations import Operations, common_operations, outside_torch_compile
+from .operations import Operations, common_operations
 from .schedule import Schedule, Shape
 from .trees import leaves, map_leaves, rebuild
+from .untraced import outside_torch_compile
 
 
 @outside_torch_compile

@@ -19,7 +19,8 @@ from bucketing_kernels.reducers.work import CompileError, FaultError, Rows, Work
 from ..arrays.libraries import is_jax, is_torch, to_host
 from .blocks import Block, batch_blocks, cut_blocks
 from .layout import Layout, mailbox_layout
-from .operations import on_device_of, operations_for, outside_torch_compile
+from .operations import on_device_of, operations_for
+from .untraced import outside_torch_compile
 
 
 class Reducer:

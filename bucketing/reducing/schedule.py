@@ -18,10 +18,11 @@ from ..arrays.libraries import is_jax, is_torch, restore, to_host
 from ..backends import Backend
 from .blocks import Block, merge_blocks, next_power_of_two, power_of_two_blocks
 from .layout import Layout, exact_layout, padded_layout
-from .operations import Function, on_device_of, operations_for, outside_torch_compile
+from .operations import on_device_of, operations_for
 from .reducer import Job, Reducer
 from .running import Run
 from .trees import leaves, map_leaves
+from .untraced import Function, outside_torch_compile
 
 
 class Bucket(NamedTuple):

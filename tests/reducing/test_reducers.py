@@ -15,7 +15,7 @@ from bucketing.dgl import TensorGraph
 from bucketing.pyg import BucketAggregation
 
 from ..processes import run_code, run_python
-from .loops import host, loop_reduce
+from .loops import assert_same_with_gradients, host, loop_reduce
 from .reducer_cases import TWINS, awkward_values, check_against_torch, past_the_end, spread
 from .test_schedule import FORMS
 
@@ -56,6 +56,17 @@ def test_values_and_gradients_match_torch_on_ties_and_nan(name, device, graph, r
         check_against_torch(
             name, build, awkward_values(random, (30, 2, 3), name).to(device), src, dst
         )
+
+
+@pytest.mark.parametrize("features", [1, 8, 19, 5000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_any_number_of_features(features, dtype, random):
+    dst = torch.tensor(40 * random.random(300) ** 3).long()
+    src = torch.tensor(random.permutation(300))
+    x = torch.tensor(random.permutation(300 * features).reshape(300, -1), dtype=dtype)
+    for schedule in (Schedule(dst, 40), Schedule(dst, 40).padded(power_of_two=True)):
+        expected = loop_reduce(lambda m: m.median(1).values, x.requires_grad_()[src], dst, 40)
+        assert_same_with_gradients(schedule.reduce(reducers.median, x, gather=src), expected, x)
 
 
 def test_against_topk_and_scipy(random):

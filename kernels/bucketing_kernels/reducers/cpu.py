@@ -1,7 +1,7 @@
 """A reducer on CPU threads, fused with the gather.
 
-A node's messages are copied, transposed, into scratch memory that stays in cache. The function
-then runs on one contiguous row of it for each feature.
+A few nodes' messages are copied, transposed, into scratch memory that stays in cache. The function
+then runs on one contiguous piece of it for each node and feature.
 """
 
 import functools
@@ -10,14 +10,15 @@ from typing import Any
 import numba
 import numpy as np
 
-from ..cpu.jit import CACHE_LINE_BYTES, borrow, i64, kernel, prefetch, u64
+from ..cpu.jit import borrow, i64, inlined, prefetch_range, u64
 from ..ordering import Array
 from ..threads import run_tasks, task_count
+from .transposing import PREFETCHED_FEATURES, TILE, load_slots, row_length
 from .work import CompileError, FaultError, Rows, Work, captured_values, compile_with_helpers
 
 MIN_TASK_VALUES = 1 << 16
 TASKS_PER_SHARE = 4  # Hubs come last and cannot be split, so the rest is cut finely.
-AHEAD = 16
+GROUP_VALUES = 1 << 12
 
 
 def run(work: Work) -> None:
@@ -33,7 +34,8 @@ def run(work: Work) -> None:
     )
 
     def run_batch(rows: Rows) -> None:
-        scratch = np.empty((features + is_gradient) * rows.widest, values.dtype)
+        slots = max(rows.widest, GROUP_VALUES // features) + 2 * TILE
+        scratch = np.empty((features + is_gradient) * slots, values.dtype)
         place = np.full(2, -1)
         try:
             compiled(*work[4:], work.arguments, rows.first, rows.stop, scratch, place)
@@ -45,30 +47,13 @@ def run(work: Work) -> None:
     run_tasks(run_batch, work.batches(budget))
 
 
-@kernel
-def _source_row(edges: Array, gather: Array | None, slot: int) -> int:
-    """Also fetches the entry of `gather` that a later slot needs."""
-    edge = u64(max(edges[u64(min(slot, len(edges) - 1))], 0))
-    if gather is None:
-        return edge
-    prefetch(gather, edges[u64(min(slot + AHEAD, len(edges) - 1))])
-    return u64(gather[edge])
-
-
-@kernel
-def _load(
-    values: Array, gather: Array | None, edges: Array, start: int, degree: int, scratch: Array
-) -> None:
-    features = values.shape[1]
-    for message in range(degree):
-        ahead = i64(_source_row(edges, gather, start + message + AHEAD)) * features
-        for index in range(0, min(features, 128), CACHE_LINE_BYTES // values.itemsize):
-            prefetch(values, ahead + index)
-        prefetch(values, ahead + min(features, 128) - 1)  # Rows need not begin a line.
-        row, place = _source_row(edges, gather, start + message), u64(message)
-        for feature in range(u64(features)):
-            scratch[place] = values[row, feature]
-            place += u64(degree)
+@inlined
+def _group_end(starts: Array, lengths: Array, first: int, stop: int, features: int) -> int:
+    """As many rows as fit in the L1 cache, and at least one."""
+    row, limit = first + 1, starts[first] + GROUP_VALUES // features
+    while row < stop and starts[row] + lengths[row] <= limit:
+        row += 1
+    return row
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,26 +94,34 @@ def _kernel(
         place: Array,
     ) -> None:
         values, edges, scratch = borrow(values), borrow(edges), borrow(owned_scratch)
-        features = values.shape[1]
+        features, loaded, base, stride = values.shape[1], first, 0, 0
         for row in range(first, stop):
             node, start, degree = nodes[row], i64(starts[row]), i64(lengths[row])
+            if row == loaded:
+                loaded, base = _group_end(starts, lengths, row, stop, features), start
+                end = i64(starts[loaded - 1] + lengths[loaded - 1])
+                stride = row_length(end - base)
+                for later in range(row, row if is_gradient else loaded):
+                    result = max(nodes[later], 0) * features
+                    prefetch_range(out, result, result + min(features, PREFETCHED_FEATURES))
+                load_slots(values, gather, edges, base, end, scratch)
             if node < 0:
                 continue
-            _load(values, gather, edges, start, degree, scratch)
             for feature in range(features):
                 place[0], place[1] = row, feature
-                own = scratch[u64(feature * degree) : u64((feature + 1) * degree)]
+                begin = feature * stride + start - base
+                own = scratch[u64(begin) : u64(begin + degree)]
                 if not is_gradient:
                     out[u64(node), u64(feature)] = function(own, *arguments)
                 else:
-                    slopes = scratch[features * degree : (features + 1) * degree]
+                    slopes = scratch[features * stride : features * stride + degree]
                     slopes[:] = 0
                     function(own, slopes, *arguments)
                     for message in range(degree):
                         own[message] = slopes[message] and slopes[message] * upstream[node, feature]
             if is_gradient:
-                for message in range(degree):
+                for slot in range(start, start + degree):
                     for feature in range(features):
-                        out[edges[start + message], feature] = scratch[feature * degree + message]
+                        out[edges[slot], feature] = scratch[feature * stride + slot - base]
 
     return numba.njit(run_rows, **options)

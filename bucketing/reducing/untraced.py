@@ -1,0 +1,25 @@
+"""Keep `torch.compile` out of a function, without importing torch."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def outside_torch_compile(function: Function) -> Function:
+    """Tracing would unroll every bucket, and do so again for every graph."""
+
+    disabled: list[Callable[..., Any]] = []
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        # Not `is_compiling`, which is false after a graph break although callees are still traced.
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*arguments, **options)
+
+    return cast(Function, wrapper)
