@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 
 GPU_PYTHON ?= 3.12
 
-.PHONY: demo test bench wheels
+.PHONY: demo test packages bench wheels
 
 demo: .venv/installed
 	$(BIN)/bucketing demo --backend numba
@@ -14,6 +14,9 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+
+packages: .venv/installed-dev
+	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench cpu reading startup commands reducing reducers lstm-memory \

@@ -2,6 +2,7 @@
 
 import colorsys
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -18,7 +19,7 @@ UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 Attributes = Callable[..., Mapping[str, Any] | None]
 Colouring = Literal["degree", "level"]
-Parts = tuple[list[Any], Iterable[Any]]
+Parts = tuple[Iterable[Any], Iterable[Any]]
 """Nodes as (subject, attributes), and edges as (tail, head, subject, attributes)."""
 
 
@@ -100,14 +101,19 @@ def _fills(graph: Graph, colour_by: Colouring | None) -> list[dict[str, str]]:
 def _graph_parts(graph: Graph, colour_by: Colouring | None) -> Parts:
     fills, ids = _fills(graph, colour_by), graph.nodes.tolist()
     labels = ids if graph.names is None else graph.names
-    nodes = [
-        (node, {"label": label} | fill)
-        for node, label, fill in zip(ids, labels, fills, strict=True)
-    ]
-    tails: Any = np.searchsorted(graph.src_nodes, graph.src) + len(nodes) * graph.two_mode
+    nodes = itertools.chain(
+        (
+            (node, {"label": label} | fill)
+            for node, label, fill in zip(ids, labels, fills, strict=True)
+        ),
+        (
+            (node, {"label": node, "shape": "box"})
+            for node in graph.src_nodes.tolist()
+            if graph.two_mode
+        ),
+    )
     heads: Any = np.searchsorted(graph.nodes, graph.dst)
-    if graph.two_mode:
-        nodes += [(node, {"label": node, "shape": "box"}) for node in graph.src_nodes.tolist()]
+    tails: Any = np.searchsorted(graph.src_nodes, graph.src) + len(ids) * graph.two_mode
     ends = zip(tails.tolist(), heads.tolist(), strict=True)
     return nodes, ((tail, head, (edge,), {}) for edge, (tail, head) in enumerate(ends))
 

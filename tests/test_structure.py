@@ -3,13 +3,10 @@
 import ast
 import importlib.util
 import re
-import subprocess
-import sys
-import zipfile
 
 import pytest
 
-from .processes import ROOT, run_code
+from .processes import ROOT
 
 # Each may import only from those before it.
 LAYERS = ["arrays", "backends", "engine", "graph", "orders", "pictures", "reducing", "reducers"]
@@ -56,31 +53,3 @@ def test_the_examples_in_the_docs_hold(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert " in code
     exec(code, {"__name__": "example"})
-
-
-@pytest.mark.needs_dev_tools
-def test_the_wheel_is_whole_and_runs(tmp_path):
-    build = [
-        sys.executable,
-        "-m",
-        "hatchling",
-        "build",
-        "--target",
-        "wheel",
-        "--directory",
-        tmp_path,
-    ]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path)
-    packages = {path.parent.name for path in tmp_path.glob("*/py.typed")}
-    assert packages == {"bucketing", "bucketing_kernels"}
-    assert not (tmp_path / "kernels").exists()
-    code = """
-        import bucketing_kernels.cuda.source as source, bucketing.command as command
-        print(source.__file__, command.__file__, "order_in_block" in source.cuda_source())
-        command.app(["demo", "--edges", "100"])
-    """
-    *paths, has_kernels = run_code(code, cwd=tmp_path).splitlines()[0].split()
-    assert all(path.startswith(str(tmp_path)) for path in paths)
-    assert has_kernels == "True"

@@ -26,8 +26,9 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.node_data: list[Any] = []
         self.edge_data: list[Any] = []
-        self._nodes: list[tuple[Any, ...]] = []
-        self._edges: list[tuple[Any, ...]] = []
+        # Three entries for each: tuples would keep the garbage collector busy.
+        self._nodes: list[Any] = []
+        self._edges: list[Any] = []
 
     def add_node(
         self,
@@ -37,22 +38,22 @@ class GraphBuilder:
         node_type: int | None = None,
         features: Any = None,
     ) -> int:
-        self._nodes.append((name, _type_number(node_type), _copied(features)))
+        self._nodes += name, _type_number(node_type), _copied(features)
         self.node_data.append(data)
-        return len(self._nodes) - 1
+        return len(self._nodes) // 3 - 1
 
     def add_edge(self, src: int, dst: int, data: Any = None, *, features: Any = None) -> int:
         for end in (src, dst):
-            if not (hasattr(end, "__index__") and 0 <= end < len(self._nodes)):
+            if not (hasattr(end, "__index__") and 0 <= end < len(self._nodes) // 3):
                 raise IndexError(f"there is no node {end!r}: pass a number that add_node returned")
-        self._edges.append((src, dst, _copied(features)))
+        self._edges += src, dst, _copied(features)
         self.edge_data.append(data)
-        return len(self._edges) - 1
+        return len(self._edges) // 3 - 1
 
     def build(self) -> Graph:
         """A node without a name, among others that have one, is named by its number."""
-        names, types, node_features = list(zip(*self._nodes, strict=True)) or [()] * 3
-        src, dst, edge_features = list(zip(*self._edges, strict=True)) or [()] * 3
+        names, types, node_features = (self._nodes[at::3] for at in range(3))
+        src, dst, edge_features = (self._edges[at::3] for at in range(3))
         return _assemble(len(names), src, dst, names, types, node_features, edge_features)
 
 

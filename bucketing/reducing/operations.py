@@ -47,6 +47,9 @@ class Operations:
         """For rows that could not be checked on the host. A bad one must not give a good value."""
         return self.take(array, rows)
 
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
     def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
         return [array[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
@@ -156,6 +159,9 @@ class TorchOperations(Operations):
 
     def take(self, array: Array, rows: Array) -> Array:
         return array.index_select(0, rows)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
 
     def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
         # Unlike slices, the pieces of a split share one gradient.

@@ -6,7 +6,7 @@ from typing import Any
 
 from bucketing_kernels.ordering import Array
 
-from .blocks import Block, batch_blocks, cut_blocks
+from .blocks import Batch, Block, batch_blocks, cut_blocks
 from .layout import Layout
 from .operations import common_operations, operations_for
 from .trees import leaves, rebuild
@@ -32,19 +32,17 @@ class Run:
         self.layout = Layout(*(operations.indices("the schedule", ids, like) for ids in layout))
         self.gather = None if gather is None else operations.indices("gather", gather, like)
 
-    def default_budget(self) -> int:
+    def _default_budget(self) -> int:
         on_host = self.operations.is_on_host(self.arrays[0])
         row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in self.arrays)
         return max(
             (HOST_MAILBOX_BYTES if on_host else DEVICE_MAILBOX_BYTES) // max(row_bytes, 1), 1
         )
 
-    def calls(self, blocks: Sequence[Block], budget: int) -> Iterator[tuple[Block, list[Any]]]:
+    def _calls(self, batches: list[Batch]) -> Iterator[tuple[Block, list[Any]]]:
         """Each block, with the arguments for the user's function."""
         operations, layout = self.operations, self.layout
-        # Every gather builds a full-size gradient, so with gradients there is just one.
-        at_once = any(map(operations.needs_gradient, self.arrays + self.data))
-        for batch in batch_blocks(cut_blocks(blocks, budget), math.inf if at_once else budget):
+        for batch in batches:
             slot_counts = [block.slots for block in batch.blocks]
             node_counts = [block.nodes for block in batch.blocks]
             messages = self._take(self.arrays, layout.edges[batch.slots], self.gather)
@@ -78,14 +76,19 @@ class Run:
     def collect(
         self,
         function: Callable[..., Any],
-        calls: Iterator[tuple[Block, list[Any]]],
+        blocks: Sequence[Block],
+        max_messages: int | None,
         per_edge: bool,
         count: int,
         fill: Any,
     ) -> Any:
         """The function's results as `count` rows, in the order of the edges or of the nodes."""
+        budget = max_messages or self._default_budget()
+        # Every gather builds a full-size gradient, so with gradients there is just one.
+        at_once = any(map(self.operations.needs_gradient, self.arrays + self.data))
+        batches = list(batch_blocks(cut_blocks(blocks, budget), math.inf if at_once else budget))
         pieces: dict[str, list[Array]] = {}
-        for block, arguments in calls:
+        for block, arguments in self._calls(batches):
             result = function(*arguments)
             leading = (block.nodes, block.degree)[: 1 + per_edge]
             named = dict(leaves(result, "result"))
@@ -97,7 +100,11 @@ class Run:
             for name, array in named.items():
                 own = pieces.setdefault(name, [])
                 self._check(name, array, block, leading, own[0].shape[1:] if own else None)
-                own.append(array.reshape((block.slots, *array.shape[2:])) if per_edge else array)
+                if per_edge:
+                    array = array.reshape((block.slots, *array.shape[2:]))
+                elif len(batches) > 1:  # A view, such as mailbox[:, -1], keeps its whole batch.
+                    array = self.operations.copy(array)
+                own.append(array)
 
         rows = self.layout.edges if per_edge else self.layout.nodes
         if self.is_padded:  # Padding goes to one more row, which is dropped.

@@ -153,7 +153,9 @@ class Schedule:
                 raise TypeError(f"{fn} sees only messages: leave node_data out")
             job = Job(fn, self._shape.blocks, self.num_nodes, fill)
             return map_leaves(lambda array: job.apply(array, run.gather, run.layout), values)
-        return run.collect(fn, self._calls(run), False, self.num_nodes, fill)
+        return run.collect(
+            fn, self._shape.blocks, self._shape.max_messages, False, self.num_nodes, fill
+        )
 
     @outside_torch_compile
     @_on_own_device
@@ -168,7 +170,7 @@ class Schedule:
         """Like `reduce`, but `fn` returns `(nodes, degree, ...)`: new values, in edge order."""
         run = self._start(values, gather, node_data)
         count = len(run.arrays[0] if run.gather is None else run.gather)
-        return run.collect(fn, self._calls(run), True, count, 0)
+        return run.collect(fn, self._shape.blocks, self._shape.max_messages, True, count, 0)
 
     @outside_torch_compile
     @_on_own_device
@@ -219,9 +221,6 @@ class Schedule:
                 arrays = [ids.astype(np.int32) for ids in arrays]
             arrays = restore(arrays, target)
         return self._from(Layout(*arrays), self._shape, self._num_edges)
-
-    def _calls(self, run: Run) -> Iterator[tuple[Block, list[Any]]]:
-        return run.calls(self._shape.blocks, self._shape.max_messages or run.default_budget())
 
     def _start(self, values: Any, gather: IdArray | None, node_data: Any) -> Run:
         readable, low, high = None, 0, -1

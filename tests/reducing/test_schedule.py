@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import tracemalloc
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -322,3 +323,15 @@ def test_a_bad_traced_gather_gives_no_number():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(Schedule([1, 0, 1]), np.ones((3, 4)))
+
+
+def test_a_result_does_not_keep_its_mailbox():
+    seen, alive = [], []
+
+    def last(mailbox):
+        seen.append(weakref.ref(mailbox.base))
+        alive.append(sum(batch() is not None for batch in seen))
+        return mailbox[:, -1]
+
+    out = Schedule(np.arange(40) // 4, max_messages=4).reduce(last, np.arange(40))
+    assert (out.tolist(), max(alive)) == (list(range(3, 40, 4)), 2)

@@ -17,6 +17,8 @@ from .syntax import INTEGER, NUMBER
 MIN_ROWS_TO_DOUBT = 4
 MAX_NAMES_TO_DOUBT = 10_000  # In a larger file, such a row is reported as a typo.
 RARE = 0.01
+ONE_WORD = re.compile(r"[^\W\d_]+|[a-z_ -]+")
+NAMES_A_COLUMN = re.compile(r"(?i)(^|[ _.-])(id|name|node|vertex|key|label)s?$")
 
 
 def starts_with_counts(src: Array, dst: Array) -> bool:
@@ -88,7 +90,10 @@ def _may_be_header(src: Array, dst: Array, names: Array) -> bool:
 
 
 def _kind(name: str) -> str:
-    return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "word"
+    """Only a "word" is as likely to name a column as a node."""
+    if NAMES_A_COLUMN.search(name) or (len(name) > 1 and ONE_WORD.fullmatch(name)):
+        return "word"
+    return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "proper name"
 
 
 def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:

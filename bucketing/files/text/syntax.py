@@ -87,7 +87,9 @@ def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> S
             round(sum(len(fields) == width for fields in rows) / len(rows), 1),
         )
 
-    best = max((Syntax(mark, comments) for mark in DELIMITERS), key=evidence)
+    text = "".join(lines)
+    occurring = "\t" + text + BLANKS * ("\t" in text)  # The tab also stands for a single column.
+    best = max((Syntax(mark, comments) for mark in DELIMITERS if mark in occurring), key=evidence)
     if best.delimiter in ("\t", BLANKS):
         # Among numbers, tabs and spaces mean the same, and people mix them.
         numeric = Syntax(BLANKS, comments, REMARK_MARKS)

@@ -4,6 +4,7 @@ Kernels index with unsigned integers (`u64`), which spares Numba's test for a ne
 every access. Never mix `u64` with a signed value in arithmetic: the result is a float.
 """
 
+import contextlib
 import secrets
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,6 +13,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from .caching import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,10 +29,9 @@ SALT: Any = np.uint64(secrets.randbits(64))
 
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and cache on disk if any folder is writable."""
-    try:
-        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:
-        compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 
