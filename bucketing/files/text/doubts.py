@@ -85,7 +85,7 @@ def _may_be_header(src: Array, dst: Array, names: Array) -> bool:
     own = set(map(_kind, names[first]))
     below = {_kind(name) for ends in (src, dst) for name in names[ends[1:SAMPLE_ROWS]]}
     if len(src) < MIN_ROWS_TO_DOUBT:
-        return not own & below or (own == {"word"} and not others_alone)
+        return (own == {"code"}) != (below == {"code"}) or (own == {"word"} and not others_alone)
     return own == {"word"} or not own & below or bool(others_alone < RARE * len(src))
 
 
