@@ -36,8 +36,6 @@ class Outcome(NamedTuple):
 
 
 def check_request(request: Request) -> None:
-    if request.out and request.out.suffix.lower() in OTHER_SUFFIXES:
-        raise ValueError(f"{request.out}: --out writes NumPy arrays: end its name in .npz")
     if request.plot:
         from .plot import check_plot_path
 
@@ -47,6 +45,8 @@ def check_request(request: Request) -> None:
 
 
 def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+    if request.out and request.out.suffix.lower() in OTHER_SUFFIXES:
+        raise ValueError(f"{request.out}: --out writes NumPy arrays: end its name in .npz")
     check_request(request)
     started = time.perf_counter()
     reading = read()
