@@ -1,6 +1,7 @@
 """The direction of imports, and the examples in the docs."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 
@@ -39,6 +40,20 @@ def test_imports_point_one_way():
             if re.match(r"(bucketing|torch|jax|pyarrow)\b", name)
         ]
     assert wrong == []
+
+
+def test_no_modules_import_each_other():
+    needs = {}
+    for top, root in (("bucketing", ROOT), ("bucketing_kernels", ROOT / "kernels")):
+        for path in (root / top).rglob("*.py"):
+            parts = path.relative_to(root).with_suffix("").parts
+            needs[".".join(parts).removesuffix(".__init__")] = imports(path, ".".join(parts[:-1]))
+    modules = {
+        module: {name if name in needs else name.rpartition(".")[0] for name in names}
+        for module, names in needs.items()
+    }
+    order = list(graphlib.TopologicalSorter(modules).static_order())  # Raises on a cycle.
+    assert order.index("bucketing_kernels.cpu") < order.index("bucketing.command")
 
 
 EXAMPLES = [

@@ -8,7 +8,7 @@ import numpy as np
 from bucketing_kernels.ordering import Array
 
 from .layout import Layout
-from .reducer import Job
+from .reducer_job import Job
 
 
 def _on_host(method: Any, rows: int, values: Array, gather: Array | None, *others: Any) -> Array:

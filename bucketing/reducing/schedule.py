@@ -19,7 +19,7 @@ from ..backends import Backend
 from .blocks import Block, merge_blocks, next_power_of_two, power_of_two_blocks
 from .layout import Layout, exact_layout, padded_layout
 from .operations import on_device_of, operations_for
-from .reducer import Job, Reducer
+from .reducer import Reducer, apply_job
 from .running import Run
 from .trees import leaves, map_leaves
 from .untraced import Function, outside_torch_compile
@@ -151,8 +151,8 @@ class Schedule:
         if isinstance(fn, Reducer):
             if node_data is not None:
                 raise TypeError(f"{fn} sees only messages: leave node_data out")
-            job = Job(fn, self._shape.blocks, self.num_nodes, fill)
-            return map_leaves(lambda array: job.apply(array, run.gather, run.layout), values)
+            job = fn.job(self._shape.blocks, self.num_nodes, fill)
+            return map_leaves(lambda array: apply_job(job, array, run.gather, run.layout), values)
         return run.collect(
             fn, self._shape.blocks, self._shape.max_messages, False, self.num_nodes, fill
         )

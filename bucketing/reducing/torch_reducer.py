@@ -7,7 +7,7 @@ import torch
 from bucketing_kernels.ordering import Array
 
 from .layout import Layout
-from .reducer import Job
+from .reducer_job import Job
 
 
 class _Reduce(torch.autograd.Function):  # type: ignore[misc]
@@ -23,7 +23,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, upstream: Array) -> tuple[Array | None, ...]:
         if torch.is_grad_enabled():
             raise TypeError(
-                f"{context.job.reducer} has no second derivative: with create_graph=True, "
+                "a reducer has no second derivative: with create_graph=True, "
                 "use a torch function on the mailbox instead"
             )
         values, gather = context.saved_tensors

@@ -157,3 +157,15 @@ def test_huge_claims_are_refused_within_two_gigabytes(name, start, size, message
         message
         in run_python("-c", code, "schedule", tmp_path / name, environment=few_threads).stderr
     )
+
+
+def test_names_that_look_alike_are_pointed_out(command):
+    Path("typed.csv").write_text("source,target\nAnn,Bob\nbob,Ann\n")
+    report = json.loads(command("schedule", "typed.csv", "--json").output)
+    assert report["nodes"] == 3
+    assert "'Bob' and 'bob' are spelled differently, and so are two nodes" in report["notes"]
+
+
+def test_the_version_and_a_misleading_suffix(command):
+    assert command("--version").output.startswith("bucketing 0.")
+    assert "end its name in .npz" in command("demo", "--edges", 9, "--out", "a.csv").error

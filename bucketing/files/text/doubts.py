@@ -1,6 +1,7 @@
 """Second looks at what `layout` decided from the first lines, now that all edges are known."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -94,6 +95,16 @@ def _kind(name: str) -> str:
     if NAMES_A_COLUMN.search(name) or (len(name) > 1 and ONE_WORD.fullmatch(name)):
         return "word"
     return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "proper name"
+
+
+def spelling_notes(names: Array) -> list[str]:
+    """Ids are compared exactly, which a typed file may not have meant."""
+    spellings: dict[str, str] = {}
+    for name in names if len(names) <= MAX_NAMES_TO_DOUBT else ():
+        other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if other != name:
+            return [f"{other!a} and {name!a} are spelled differently, and so are two nodes"]
+    return []
 
 
 def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:

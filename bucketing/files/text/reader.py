@@ -58,6 +58,7 @@ class _Reader:
             doubts.check_titles(layout, src, dst, names)
             if names is not None:
                 self.check_text(src, dst, names)
+                notes += doubts.spelling_notes(names)
         except RowError as error:
             block = int(np.searchsorted(np.cumsum(self.block_rows), error.row, side="right"))
             in_block = RowError(error.row - sum(self.block_rows[:block]), error.message)
