@@ -229,7 +229,12 @@ def write_parts(folder, parts):
     [
         ({"xaa": ",src,dst\n0,5,6\n", "xab": "1,7,6\n2,8,9\n"}, {}),
         ({"xaa": "dst,src\n6,5\n", "xab": "6,7\n9,8\n"}, {"source": "src"}),
-        ({"xaa": "0,1\n5,6\n", "xab": "7,6\n8,9\n"}, {"header": True}),
+        ({"xaa": "a,b\n5,6\n", "xab": "7,6\n8,9\n"}, {"header": True}),
+        ({"a": "Export\n5,6\n", "b": "Export 2\n7,6\n8,9\n"}, {}),
+        (
+            {"a": "src,dst,id,w\n5,6,0,9\n", "b": "src,dst,w,id\n7,6,9,1\n8,9,9,2\n"},
+            {"edge_ids": 2},
+        ),
         ({"xaa": "0,1\n5,6\n", "xab": "0,1\n7,6\n8,9\n"}, {"header": True}),
         ({"a": "payer,payee\n5,6\n", "b": "payee,payer\n6,7\n9,8\n", "c": "payer,payee\n"}, {}),
         ({"a": {"payer": [5], "payee": [6]}, "b": {"payee": [6, 9], "payer": [7, 8]}}, {}),
@@ -255,12 +260,22 @@ def test_a_folder_is_one_table(run, parts, options, tmp_path):
         ({"a": "# Nodes: 4 Edges: 3\n5 6\n", "b": "7 6\n"}, "declares 3 edges, but it has 2"),
         ({"a": "0,1\n5,6\n", "b": "0,1\n7,6\n"}, "every file begins with the same row"),
         ({"a": "5 6\n", "b": "4 2\n7 6\n8 9\n"}, "b: the first row may hold counts"),
+        ({"a": "src,dst\n5,6\n", "b": "user,item\n7,6\n"}, "b: line 1 has the id 'user'"),
         ({"a": "", "b": ""}, "is empty"),
     ],
 )
 def test_parts_that_do_not_belong_together(run, parts, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         run(write_parts(tmp_path / "in", parts))
+
+
+def test_numbers_as_headers_and_linked_folders(run, tmp_path):
+    folder = write_parts(tmp_path / "in", {"d/a": "3 2\n5 6\n", "d/b": "4 3\n7 6\n"})
+    with pytest.raises(ValueError, match="b: the first file's header is numbers"):
+        run(folder, header=True)
+    (folder / "latest").symlink_to(folder / "d")
+    with pytest.raises(ValueError, match="look like copies"):
+        run(folder)
 
 
 def test_a_pattern_chooses_files(run, tmp_path):

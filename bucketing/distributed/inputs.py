@@ -55,7 +55,7 @@ def file_input(listing: Listing, wanted: Wanted) -> Input:
             parts.append(part := PLANNERS[kind](listing.system, name, wanted))
             _check_partition_keys(listing.partition_keys(name), part.columns, wanted.options)
             _check_same_graph(part.declared, parts[0].declared)
-        wanted = wanted._replace(first=parts[0].columns)
+        wanted = wanted.after(parts[0].columns)
     notes = parts[0].notes
     if len(listing.files) > 1:
         first, last = (name[len(listing.root) + 1 :] for name in (listing.files[0], name))

@@ -44,7 +44,7 @@ def list_files(location: Any, out: tuple[Any, str]) -> Listing:
         _check_apart(system, out[1], [*folders, *files])
     seen: dict[str, str] = {}
     for name in files:
-        if (twin := seen.setdefault(ENDINGS.sub("", name), name)) != name:
+        if (twin := seen.setdefault(ENDINGS.sub("", _resolved(system, name)), name)) != name:
             raise ValueError(f"{twin} and {name} look like copies of one file: {USE_A_PATTERN}")
     return Listing(system, root, sorted(set(files), key=_natural))
 
@@ -63,10 +63,13 @@ def _files_below(system: Any, path: str, root: str) -> list[str]:
     return names
 
 
+def _resolved(system: Any, name: str) -> str:
+    return os.path.realpath(name) if isinstance(system, LocalFileSystem) else name
+
+
 def _check_apart(system: Any, out: str, inputs: list[str]) -> None:
-    resolve = os.path.realpath if isinstance(system, LocalFileSystem) else str
-    own = f"{resolve(out)}/"
-    if any(own.startswith(path := f"{resolve(name)}/") or path.startswith(own) for name in inputs):
+    own, *paths = (f"{_resolved(system, name)}/" for name in (out, *inputs))
+    if any(own.startswith(path) or path.startswith(own) for path in paths):
         raise ValueError(
             f"{out} overlaps the input, which is never written to: choose another --out"
         )

@@ -10,8 +10,7 @@ from ..files.declarations import Declarations
 from ..files.options import ReadOptions
 from ..files.source import compression_of
 from ..files.text.header import names_the_ends
-from ..files.text.syntax import INTEGER
-from ..graph.columns import ColumnChoice, choose_ends
+from ..graph.columns import ColumnChoice, choose_ends, is_name
 
 NEEDS_INTEGERS = (
     "a graph larger than memory needs integer ids: cast them if they are digits, or number the "
@@ -34,14 +33,13 @@ class Columns(NamedTuple):
     header: list[str] | None
     width: int
     ends: tuple[int, int]
+    has_title: bool = False
 
     def ends_in(self, header: list[str], options: ReadOptions) -> tuple[int, int] | None:
         """The same two columns of another part, if its header shows which they are."""
-        if header != self.header and all(map(INTEGER.fullmatch, header)):
-            return None  # Below pandas' header 0,1, the row 1,0 is an edge.
         if self.header and all(header.count(self.header[end]) == 1 for end in self.ends):
             return header.index(self.header[self.ends[0]]), header.index(self.header[self.ends[1]])
-        if names_the_ends(header, options, weak=True):
+        if len(header) == self.width and names_the_ends(header, options):
             return choose_ends(header, len(header), options.source, options.target)
         return None
 
@@ -70,6 +68,14 @@ class Wanted(NamedTuple):
     """The aim for a split."""
     first: Columns | None = None
     """Those of the first file, unless this is it."""
+
+    def after(self, first: Columns | None) -> "Wanted":
+        """For the later files, whose columns may be in another order."""
+        edge_ids = self.edge_ids
+        if first and first.header and edge_ids is not None:
+            name = first.header[first.of_edge_ids(edge_ids)]
+            edge_ids = name if name and is_name(name) else edge_ids
+        return self._replace(first=first, edge_ids=edge_ids)
 
 
 def open_stream(system: Any, name: str) -> Any:

@@ -56,7 +56,7 @@ def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
                 f"line {line} may be counts or a damaged edge: put # before it, or correct it"
             )
     header = layout.header or (wanted.first.header if wanted.first else None)
-    layouts, columns = [layout], Columns(header, layout.width, layout.ends)
+    layouts, columns = [layout], Columns(header, layout.width, layout.ends, bool(layout.titles))
     if wanted.edge_ids is not None:
         ends = (columns.of_edge_ids(wanted.edge_ids), layout.ends[0])
         layouts.append(dataclasses.replace(layout, ends=ends, has_float_ids=False))
@@ -79,16 +79,26 @@ def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
 
 def _layout_of_later_part(blocks: Blocks, wanted: Wanted, first: Columns) -> Layout:
     """It has a header that shows the ends, or else goes on where the part before left off."""
+
+    def read_as(has_header: bool | None, ends: tuple[int, int] = first.ends) -> Layout:
+        changes: dict[str, Any] = {"header": has_header, "source": ends[0], "target": ends[1]}
+        return find_layout(blocks(0, None), dataclasses.replace(wanted.options, **changes))
+
+    if first.header and all(NUMBER.fullmatch(first.header[end]) for end in first.ends):
+        if (own := read_as(True)).header != first.header:
+            raise ValueError(
+                "the first file's header is numbers, so this one's first row may be a header or "
+                "an edge: put # before every header, and leave --header out"
+            )
+        return own
     for has_header in () if wanted.options.header is False else (None, True):
-        trial = dataclasses.replace(wanted.options, header=has_header)
-        for options in (trial, dataclasses.replace(trial, source=0, target=1)):
-            with contextlib.suppress(ValueError):
-                own = find_layout(blocks(0, None), options)
-                if own.header and (ends := first.ends_in(own.header, wanted.options)):
-                    return dataclasses.replace(own, ends=ends)
-    source, target = first.ends
-    options = dataclasses.replace(wanted.options, header=False, source=source, target=target)
-    own = find_layout(blocks(0, None), options)
+        with contextlib.suppress(ValueError):
+            own = read_as(has_header, (0, 1))
+            if own.header and (ends := first.ends_in(own.header, wanted.options)):
+                return dataclasses.replace(own, ends=ends)
+    own = read_as(False)
+    if first.has_title and not (titled := read_as(None)).header:
+        own = titled
     if own.width != first.width:
         raise ValueError(
             f"it has {own.width} columns, the first file {first.width}: {USE_A_PATTERN}"

@@ -1,6 +1,7 @@
 """Make a graph one node and one edge at a time, or from any tree."""
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class GraphBuilder:
 
     def add_edge(self, src: int, dst: int, data: Any = None, *, features: Any = None) -> int:
         for end in (src, dst):
-            if not (hasattr(end, "__index__") and 0 <= end < len(self._nodes) // 3):
+            if not 0 <= _integer("an edge's end", end) < len(self._nodes) // 3:
                 raise IndexError(f"there is no node {end!r}: pass a number that add_node returned")
         self._edges += src, dst, _copied(features)
         self.edge_data.append(data)
@@ -57,10 +58,15 @@ class GraphBuilder:
         return _assemble(len(names), src, dst, names, types, node_features, edge_features)
 
 
-def _type_number(node_type: Any) -> Any:
-    if node_type is not None and not hasattr(node_type, "__index__"):
-        raise TypeError(f"a node_type must be an integer, got {node_type!r}: number the types")
-    return node_type
+def _integer(what: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be an integer, got {value!r}: pass its number") from None
+
+
+def _type_number(node_type: Any) -> int | None:
+    return None if node_type is None else _integer("a node_type", node_type)
 
 
 def _copied(features: Any) -> Array | None:
@@ -106,36 +112,39 @@ def tree_graph(
 
     `edge_features` gets the parent and the child. Features are stored as float32.
     """
-    items, parents = _pre_order(root, children)
-    pairs = zip(map(items.__getitem__, parents), items[1:], strict=True)
-    return _assemble(
-        len(items),
-        parents,
-        np.arange(1, len(items)),
-        list(map(name, items)) if name else (),
-        list(map(_type_number, map(node_type, items))) if node_type else (),
-        [_copied(node_features(item)) for item in items] if node_features else (),
-        [_copied(edge_features(*pair)) for pair in pairs] if edge_features else (),
-    )
+    items: list[Any] = []
+    parents, names, types, node_rows, edge_rows = [], [], [], [], []
+    for parent, item in _pre_order(root, children):
+        items.append(item)
+        parents.append(parent)
+        if name:
+            names.append(name(item))
+        if node_type:
+            types.append(_type_number(node_type(item)))
+        if node_features:
+            node_rows.append(_copied(node_features(item)))
+        if edge_features and parent >= 0:
+            edge_rows.append(_copied(edge_features(items[parent], item)))
+    src, dst = parents[1:], np.arange(1, len(items))
+    return _assemble(len(items), src, dst, names, types, node_rows, edge_rows)
 
 
-def _pre_order(root: Any, children: Callable[[Any], Iterable[Any]]) -> tuple[list[Any], list[int]]:
-    """Every occurrence, and the parent of each but the root."""
-    items, parents, ancestors = [root], [], {id(root)}
-    path = [(0, iter(children(root)))]
+def _pre_order(root: Any, children: Callable[[Any], Iterable[Any]]) -> Iterator[tuple[int, Any]]:
+    """Every occurrence with its parent's number, before its own children are asked for."""
+    path: list[tuple[int, Any, Iterator[Any]]] = [(-1, None, iter([root]))]
+    ancestors, count = set[int](), 0
     while path:
-        parent, rest = path[-1]
+        parent, _, rest = path[-1]
         for item in rest:
             if id(item) in ancestors:
                 kind = type(item).__name__
                 raise ValueError(f"a {kind} is its own descendant, so this is no tree")
-            if len(items) == MAX_TREE_NODES:
-                raise ValueError(f"the tree has over {len(items):,} nodes: build it from arrays")
+            if count == MAX_TREE_NODES:
+                raise ValueError(f"the tree has over {count:,} nodes: build it from arrays")
+            yield parent, item
             ancestors.add(id(item))
-            path.append((len(items), iter(children(item))))
-            items.append(item)
-            parents.append(parent)
+            path.append((count, item, iter(children(item))))
+            count += 1
             break
         else:
-            ancestors.remove(id(items[path.pop()[0]]))
-    return items, parents
+            ancestors.discard(id(path.pop()[1]))

@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -103,6 +104,8 @@ def apply_job(job: Job, values: Array, gather: Array | None, layout: Layout) -> 
         )
     if dtype not in ("float32", "float64"):
         raise TypeError(f"a reducer takes floating-point values, got {dtype}: cast them")
+    if is_torch(values) and sys.modules["torch"].jit.is_tracing():
+        raise RuntimeError("a trace would keep a reducer's result as a constant: use torch.compile")
     apply: Callable[..., Array] = Job.forward
     if is_jax(values):
         from .jax_reducer import apply

@@ -12,14 +12,16 @@ REMEDY = "build it from this graph's destinations, with any self-loops that the 
 _indexes: weakref.WeakKeyDictionary[Schedule, Any] = weakref.WeakKeyDictionary()
 
 
-def check_schedule(schedule: Schedule, index: torch.Tensor, num_nodes: int | None) -> None:
-    if schedule not in _indexes:
-        _indexes[schedule] = _own_index(schedule)
-    own = _indexes[schedule]
+def check_schedule(schedule: Schedule, index: torch.Tensor | None, num_nodes: int | None) -> None:
     if num_nodes not in (None, schedule.num_nodes):
         raise ValueError(
             f"the schedule has {schedule.num_nodes:,} nodes, but the graph {num_nodes:,}: {REMEDY}"
         )
+    if index is None or torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return  # There are no values to compare.
+    if schedule not in _indexes:
+        _indexes[schedule] = _own_index(schedule)
+    own = _indexes[schedule]
     if len(index) not in (len(own), schedule.edge_capacity):
         raise ValueError(
             f"the schedule has {len(own):,} edges, but the graph {len(index):,}: {REMEDY}"

@@ -63,6 +63,22 @@ def test_a_trace_never_keeps_one_graph_for_all():
         torch.jit.trace(BucketAggregation(mean), (torch.ones(2, 1), torch.tensor([0, 1])))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_fixed_graph_can_be_traced_and_exported():
+    edge_index, (x, y) = torch.tensor([[0, 1, 2], [2, 2, 0]]), torch.randn(2, 3, 4)
+    conv, compiled = (
+        SAGEConv(4, 2, aggr=BucketAggregation(fn, Schedule(edge_index[1], 3)))
+        for fn in (mean, reducers.median)
+    )
+    traced = torch.jit.trace(conv, (x, edge_index))
+    exported = torch.export.export(conv, (x, edge_index)).module()
+    for frozen in (traced, exported):
+        torch.testing.assert_close(frozen(y, edge_index), conv(y, edge_index))
+    assert conv.aggr_module.forward(x)[0].tolist() == x[2].tolist()
+    with pytest.raises(RuntimeError, match="keep a reducer's result"):
+        torch.jit.trace(compiled, (x, edge_index))
+
+
 def test_functional_gradients(graph):
     edge_index, x = torch.stack(list(map(torch.tensor, graph))), torch.randn(30, 4)
     ours, theirs = (SAGEConv(4, 3, aggr=aggr) for aggr in (BucketAggregation(mean), "mean"))

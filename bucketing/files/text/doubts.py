@@ -83,11 +83,18 @@ def _may_be_header(src: Array, dst: Array, names: Array) -> bool:
         return False
     occurs_once = np.bincount(np.concatenate([src, dst])) == 1
     others_alone = np.count_nonzero(occurs_once[src[1:]] & occurs_once[dst[1:]])
-    own = set(map(_kind, names[first]))
-    below = {_kind(name) for ends in (src, dst) for name in names[ends[1:SAMPLE_ROWS]]}
-    if len(src) < MIN_ROWS_TO_DOUBT:
-        return (own == {"code"}) != (below == {"code"}) or (own == {"word"} and not others_alone)
-    return own == {"word"} or not own & below or bool(others_alone < RARE * len(src))
+    header, sample = names[first], names[np.concatenate([src[1:SAMPLE_ROWS], dst[1:SAMPLE_ROWS]])]
+    own, below = set(map(_kind, header)), set(map(_kind, sample))
+    if len(src) >= MIN_ROWS_TO_DOUBT:
+        return own == {"word"} or not own & below or bool(others_alone < RARE * len(src))
+    if (own == {"code"}) != (below == {"code"}):
+        return True
+    return not others_alone and not set(map(_series, header)) & set(map(_series, sample))
+
+
+def _series(name: str) -> str:
+    """The same for u1 and u2, and for a and b."""
+    return re.sub(r"\d+|^.$", "", name)
 
 
 def _kind(name: str) -> str:

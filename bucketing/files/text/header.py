@@ -108,6 +108,7 @@ class _Sample:
 
 
 def _stem(field: str) -> str:
+    """What a series of ids has in common, such as user1, user2 or nodeA, nodeB or a, b."""
     if len(field) == 1 and field.isalpha():
         return "letter"
     return INTEGER.sub("", field)[:-1] or field

@@ -60,7 +60,7 @@ class Layout:
 
 
 def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
-    marks = COMMENT_MARKS if options.comments is None else options.comments
+    marks = COMMENT_MARKS if options.comments is None else "".join(options.comments.split())
     comments, lines = _sample(blocks, marks)
     syntax = find_syntax([line.text for line in lines], options.delimiter, marks)
     lines = [line for line in lines if syntax.is_row(line.text)] or lines
