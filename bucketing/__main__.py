@@ -1,19 +1,13 @@
 """The command as a process of its own."""
 
-import gc
-
-# Searching the imported libraries for cycles, as they load and at exit, is a third of a short run.
-OBJECTS_BETWEEN_COLLECTIONS = 500_000
+from .collector import collect_rarely
 
 
 def start() -> None:
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    collect_rarely()
     from .command import main
 
-    try:
-        main()
-    finally:
-        gc.freeze()
+    main()
 
 
 if __name__ == "__main__":

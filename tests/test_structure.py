@@ -10,8 +10,8 @@ import pytest
 from .processes import ROOT
 
 # Each may import only from those before it.
-LAYERS = ["arrays", "backends", "engine", "graph", "orders", "pictures", "reducing", "reducers"]
-LAYERS += ["dgl", "pyg", "files", "distributed", "command", "__main__"]
+LAYERS = ["collector", "arrays", "backends", "engine", "graph", "orders", "pictures", "reducing"]
+LAYERS += ["reducers", "dgl", "pyg", "files", "distributed", "command", "__main__"]
 
 
 def imports(path, package):

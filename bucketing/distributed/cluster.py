@@ -14,6 +14,7 @@ from distributed.comm import get_address_host
 
 from bucketing_kernels.threads import THREADS_VARIABLE, get_num_threads
 
+from ..collector import collect_rarely
 from .options import Options, Report
 
 DRIVER_BYTES = 350_000_000  # This process, with the scheduler.
@@ -111,12 +112,13 @@ def _start_local(stack: contextlib.ExitStack, budget: int, dashboard: bool) -> t
         error.add_note('Workers import your script: put its work under if __name__ == "__main__".')
         raise
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
-    client.run(_ignore_interrupts)
+    client.run(_prepare_worker)
     return client, _rows(each, 1)
 
 
-def _ignore_interrupts() -> None:
+def _prepare_worker() -> None:
+    collect_rarely()
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
