@@ -79,6 +79,14 @@ def test_a_fixed_graph_can_be_traced_and_exported():
         torch.jit.trace(compiled, (x, edge_index))
 
 
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_given_schedule_and_half_precision(place):
+    x = torch.tensor([[1.0], [3.0], [5.0]], dtype=torch.float16, device=place)
+    index = torch.tensor([0, 0, 2], device=place)
+    out = BucketAggregation(reducers.topk_sum(2), Schedule(index))(x, index, dim_size=3)
+    assert (out.dtype, out.tolist()) == (torch.float16, [[4], [0], [5]])
+
+
 def test_functional_gradients(graph):
     edge_index, x = torch.stack(list(map(torch.tensor, graph))), torch.randn(30, 4)
     ours, theirs = (SAGEConv(4, 3, aggr=aggr) for aggr in (BucketAggregation(mean), "mean"))
