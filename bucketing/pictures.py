@@ -101,16 +101,13 @@ def _fills(graph: Graph, colour_by: Colouring | None) -> list[dict[str, str]]:
 def _graph_parts(graph: Graph, colour_by: Colouring | None) -> Parts:
     fills, ids = _fills(graph, colour_by), graph.nodes.tolist()
     labels = ids if graph.names is None else graph.names
+    sources = graph.src_nodes.tolist() if graph.two_mode else []
     nodes = itertools.chain(
         (
             (node, {"label": label} | fill)
             for node, label, fill in zip(ids, labels, fills, strict=True)
         ),
-        (
-            (node, {"label": node, "shape": "box"})
-            for node in graph.src_nodes.tolist()
-            if graph.two_mode
-        ),
+        ((node, {"label": node, "shape": "box"}) for node in sources),
     )
     heads: Any = np.searchsorted(graph.nodes, graph.dst)
     tails: Any = np.searchsorted(graph.src_nodes, graph.src) + len(ids) * graph.two_mode

@@ -61,14 +61,13 @@ def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
         ends = (columns.of_edge_ids(wanted.edge_ids), layout.ends[0])
         layouts.append(dataclasses.replace(layout, ends=ends, has_float_ids=False))
 
-    cuts = [0]
+    cuts, size, step = [0], system.size(name), wanted.rows * TEXT_BYTES_PER_EDGE
     # Only plain UTF-8 can be entered in the middle. The first split holds all that is skipped.
-    if not options.encoding and not compression(system, name):
+    if size > step and not options.encoding and not compression(system, name):
         head = read_bytes(system, name, 0, 16 * BLOCK_BYTES)
-        step = wanted.rows * TEXT_BYTES_PER_EDGE
         line_ends = itertools.islice(LINE_END.finditer(head), layout.skipped_lines, None)
         if first_edge := next(line_ends, None):
-            cuts += range(first_edge.end() + step, system.size(name), step)
+            cuts += range(first_edge.end() + step, size, step)
     may_have_counts = header is None and options.header is None
     splits = [
         Split(name, partial(_read_text, blocks, layouts, start, stop), (), may_have_counts)

@@ -93,8 +93,8 @@ def _checked_rows(tree: Any, name: str, count: int, where: str = "") -> dict[str
 def _state_arrays(state: Any, first: Any, level: int, count: int) -> list[Array]:
     named = _checked_rows(state, "state", count, f" at level {level}")
     own, expected = (
-        {name: tuple(array.shape[1:]) for name, array in leaves(tree, "state")}
-        for tree in (state, first)
+        {name: tuple(array.shape[1:]) for name, array in arrays}
+        for arrays in (named.items(), leaves(first, "state"))
     )
     if own != expected:
         raise ValueError(
