@@ -57,7 +57,7 @@ PEAK_MEMORY = """
 import re, sys, bucketing, bucketing.files.text.reader
 def status(name):
     return 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-from bucketing_kernels.cpu.strings import StringTable, np
+from bucketing_kernels.text.strings import StringTable, np
 StringTable().add(np.frombuffer(np.arange(2).tobytes(), int), np.ones(1, np.uint8))  # Loads Numba.
 before = status("VmRSS")
 graph = bucketing.read_graph(sys.argv[1])

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from bucketing_kernels.threads import get_num_threads, set_num_threads
+from bucketing_kernels.jit.threads import get_num_threads, set_num_threads
 
 from . import reducers
 from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree

@@ -41,14 +41,18 @@ def host_backend() -> Backend:
 
 def numba_repays(seconds_saved: float) -> bool:
     """Whether a step that NumPy or Arrow can do too is worth loading a kernel for."""
-    cost = KERNEL_LOAD_SECONDS if "bucketing_kernels.cpu" in sys.modules else NUMBA_LOAD_SECONDS
+    cost = (
+        KERNEL_LOAD_SECONDS
+        if "bucketing_kernels.jit.compiling" in sys.modules
+        else NUMBA_LOAD_SECONDS
+    )
     return seconds_saved >= cost and host_backend() == "numba"
 
 
 @functools.cache
 def _numba_backend() -> Callable[[Edges], Ordering]:
     try:
-        from bucketing_kernels.cpu import order_edges
+        from bucketing_kernels.cpu.scheduler import order_edges
     except ImportError as error:
         raise ImportError(f"the numba backend needs Numba: pip install numba ({error})") from error
     return order_edges

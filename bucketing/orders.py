@@ -58,7 +58,7 @@ def levels(graph: Graph | OpGraph) -> Levels:
 
 def level_of_each_node(graph: Graph) -> Array:
     """In the order of `graph.nodes`."""
-    from bucketing_kernels.cpu.traversal import UNREACHED, node_levels
+    from bucketing_kernels.traversal import UNREACHED, node_levels
 
     src, dst = graph.positions()
     own = node_levels(src, dst, len(graph.nodes))
@@ -69,7 +69,7 @@ def level_of_each_node(graph: Graph) -> Array:
 
 def post_order(graph: Graph | OpGraph) -> Array:
     """Depth-first, from each node not yet seen in node order, with successors in edge order."""
-    from bucketing_kernels.cpu.traversal import depth_first_post_order
+    from bucketing_kernels.traversal import depth_first_post_order
 
     graph = as_graph(graph)
     return graph.ids_at(depth_first_post_order(*graph.positions(), len(graph.nodes)))

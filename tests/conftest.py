@@ -58,10 +58,9 @@ def threads():
 @pytest.fixture
 def tiny_cpu_tiles(monkeypatch, threads):
     """Send small inputs down the threaded paths, with several tiles, parts and shares."""
-    from bucketing_kernels import cpu
-    from bucketing_kernels.cpu import buckets, passes, presorted, ranks, tiles
+    from bucketing_kernels.cpu import buckets, passes, presorted, ranks, scheduler, tiles
 
-    monkeypatch.setattr(cpu, "SERIAL_LIMIT", 1)
+    monkeypatch.setattr(scheduler, "SERIAL_LIMIT", 1)
     monkeypatch.setattr(ranks, "SINGLE_TABLE_LIMIT", 1)
     monkeypatch.setattr(ranks, "PART_ITEMS", 4)
     monkeypatch.setattr(tiles, "MIN_TILE", 16)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bucketing
-from bucketing_kernels import threads as pool
+from bucketing_kernels.jit import threads as pool
 
 from . import cases
 from .processes import ROOT, run_code, run_python
@@ -120,7 +120,8 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     shutil.copytree(
         ROOT / "kernels" / package.name, package, ignore=shutil.ignore_patterns("__py*")
     )
-    (package / "cpu" / "__pycache__").touch()
+    for folder in ("cpu", "jit"):
+        (package / folder / "__pycache__").touch()
     blocked = str(package / "py.typed")
     environment = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": blocked}
     code = """

@@ -53,7 +53,7 @@ def test_no_modules_import_each_other():
         for module, names in needs.items()
     }
     order = list(graphlib.TopologicalSorter(modules).static_order())  # Raises on a cycle.
-    assert order.index("bucketing_kernels.cpu") < order.index("bucketing.command")
+    assert order.index("bucketing_kernels.cpu.scheduler") < order.index("bucketing.command")
 
 
 EXAMPLES = [

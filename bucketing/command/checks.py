@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
+from bucketing_kernels.jit.threads import get_num_threads
 from bucketing_kernels.ordering import Array
-from bucketing_kernels.threads import get_num_threads
 
 from ..backends import Backend
 from ..engine import degree_bucketing, group_edge_by_node_degree

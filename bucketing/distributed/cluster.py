@@ -12,7 +12,7 @@ import dask.utils
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_client
 from distributed.comm import get_address_host
 
-from bucketing_kernels.threads import THREADS_VARIABLE, get_num_threads
+from bucketing_kernels.jit.threads import THREADS_VARIABLE, get_num_threads
 
 from ..collector import collect_rarely
 from .options import Options, Report

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bucketing_kernels import cpu
+from bucketing_kernels.cpu import scheduler
 from bucketing_kernels.cpu.ranks import split_by
 from bucketing_kernels.ordering import Array, Edges, index_dtype
 
@@ -168,7 +168,9 @@ def bucket_shard(
 
     is_group = context.job == "group"
     payloads = tuple(column(edges, at) for at in range(1, 2 + is_group))
-    result = cpu.order_edges(Edges(column(edges, 0), payloads, column(listed, 0), dtype, is_group))
+    result = scheduler.order_edges(
+        Edges(column(edges, 0), payloads, column(listed, 0), dtype, is_group)
+    )
     fields = dict(zip(EDGE_FIELDS[context.job], result.columns, strict=True))
     for field, array in (fields if is_group else fields | {"nids": result.nodes}).items():
         save(context, shard_path(context.data, shard, field), array)

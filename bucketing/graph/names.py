@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bucketing_kernels.jit.threads import run_tasks
 from bucketing_kernels.ordering import Array
-from bucketing_kernels.threads import run_tasks
 
 from ..backends import numba_repays
 from .arrow import from_numpy, offsets_and_text, to_numpy
@@ -44,7 +44,7 @@ class Numbering:
             self._waiting.append(ids)
             self._count += len(ids)
         if self._table is None and numba_repays(self._count * SECONDS_SAVED_PER_ID):
-            from bucketing_kernels.cpu.strings import StringTable
+            from bucketing_kernels.text.strings import StringTable
 
             self._table = StringTable()
         while self._table is not None and self._waiting:

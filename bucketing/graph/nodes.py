@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from bucketing_kernels.jit.threads import run_tasks
 from bucketing_kernels.ordering import Array, is_dense
-from bucketing_kernels.threads import run_tasks
 
 from ..arrays.ids import IdArray, flat_ids
 from ..arrays.libraries import to_host

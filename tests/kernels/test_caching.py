@@ -5,8 +5,8 @@ import numba
 import numpy as np
 import pytest
 
-from bucketing_kernels.cpu import caching
-from bucketing_kernels.cpu.jit import kernel
+from bucketing_kernels.jit import caching
+from bucketing_kernels.jit.compiling import kernel
 
 
 def doubled(values):

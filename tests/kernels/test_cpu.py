@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from bucketing import degree_bucketing, group_edge_by_node_degree
-from bucketing_kernels import cpu, numpy_backend
-from bucketing_kernels.cpu import buckets, jit, packing, ranks, strings
+from bucketing_kernels import numpy_backend
+from bucketing_kernels.cpu import buckets, packing, ranks, scheduler
+from bucketing_kernels.jit.compiling import GRAIN
+from bucketing_kernels.text import strings
 
 from .. import cases
 from ..processes import ROOT, run_python
 
-THRESHOLDS = [ranks.SINGLE_TABLE_LIMIT, cpu.SERIAL_LIMIT, 2 * jit.GRAIN, 2**20]
+THRESHOLDS = [ranks.SINGLE_TABLE_LIMIT, scheduler.SERIAL_LIMIT, 2 * GRAIN, 2**20]
 
 
 def assert_same_as_numpy(function, *arguments):
@@ -36,7 +38,7 @@ def test_both_sides_of_the_density_threshold(backend, random):
 
 @pytest.mark.parametrize("shape", cases.SHAPES)
 def test_every_thread_count_gives_the_same_bits(shape, random, threads):
-    keys = cases.SHAPES[shape](random, cpu.SERIAL_LIMIT + 50_001)
+    keys = cases.SHAPES[shape](random, scheduler.SERIAL_LIMIT + 50_001)
     for count in (1, 2, 16):
         threads(count)
         payload, listed = cases.payload(random, keys), cases.listed_nodes(random, keys)

@@ -38,7 +38,7 @@ class MalformedBlockError(ValueError):
 
 def scan_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
     """The same as `parse_block`, but faster once Numba is loaded. Small ids come as int32."""
-    from bucketing_kernels.cpu.scanning import Rules, scan_integers
+    from bucketing_kernels.text.scanning import Rules, scan_integers
 
     syntax = layout.syntax
     marks = (syntax.delimiter, syntax.comments, syntax.remarks)

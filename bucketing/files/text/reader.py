@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from bucketing_kernels.jit.threads import get_num_threads, run_tasks
 from bucketing_kernels.ordering import Array
-from bucketing_kernels.threads import get_num_threads, run_tasks
 
 from ...backends import numba_repays
 from ...graph.arrow import from_numpy, to_objects

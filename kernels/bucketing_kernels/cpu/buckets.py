@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..jit.compiling import GRAIN, i64, kernel, u64
+from ..jit.threads import run_ranges, run_tasks
 from ..ordering import Array, Ordering
-from ..threads import run_ranges, run_tasks
-from .jit import GRAIN, i64, kernel, u64
 
 LISTED = 1
 EDGE = 2

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..jit.compiling import kernel, u64
+from ..jit.threads import run_ranges
 from ..ordering import Array
-from ..threads import run_ranges
-from .jit import kernel, u64
 from .passes import claim, payload_at, range_bounds
 from .tiles import allocate_offsets, open_segments
 

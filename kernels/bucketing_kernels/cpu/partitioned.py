@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..jit.compiling import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
+from ..jit.threads import run_tasks, task_count
 from ..ordering import Array, Ordering
-from ..threads import run_tasks, task_count
 from . import buckets
 from .buckets import EDGE, Plan, mark_degrees, place_nodes
-from .jit import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
 from .packing import Packed, pack
 from .passes import claim, gather
 from .tiles import part_count, prefetch_segment

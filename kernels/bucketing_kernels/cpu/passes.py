@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..jit.compiling import GRAIN, i64, kernel, u64
+from ..jit.threads import run_ranges
 from ..ordering import Array
-from ..threads import run_ranges
-from .jit import GRAIN, i64, kernel, u64
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.compiling import GRAIN, i64, kernel, u64
+from ..jit.threads import run_ranges, run_tasks, task_count
 from ..ordering import Array, Ordering
-from ..threads import run_ranges, run_tasks, task_count
 from . import buckets
 from .buckets import EDGE, mark_degrees, place_nodes
-from .jit import GRAIN, i64, kernel, u64
 from .passes import payload_at
 
 BATCH = 4096

@@ -7,9 +7,9 @@ then hashed and sorted in cache, and the parts follow each other in id order.
 
 import numpy as np
 
+from ..jit.compiling import SALT, kernel, mix, u64
+from ..jit.threads import run_ranges, run_tasks
 from ..ordering import Array, index_dtype
-from ..threads import run_ranges, run_tasks
-from .jit import SALT, kernel, mix, u64
 from .passes import INT64_MAX, claim, gather, group_by
 from .tiles import PART_ITEMS, allocate_offsets, open_segments, part_count, prefetch_segment
 

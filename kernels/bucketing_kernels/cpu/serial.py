@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.compiling import i64, kernel, u64
 from ..ordering import Array, Ordering
 from .buckets import (
     EDGE,
@@ -18,7 +19,6 @@ from .buckets import (
     place_nodes,
     tally_nodes,
 )
-from .jit import i64, kernel, u64
 from .passes import payload_at
 
 

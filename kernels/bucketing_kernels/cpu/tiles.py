@@ -7,9 +7,9 @@ segment of every tile, `offsets[tile, p]:offsets[tile, p + 1]`, and stays in inp
 
 import numpy as np
 
+from ..jit.compiling import kernel, prefetch_range
+from ..jit.threads import task_count
 from ..ordering import Array
-from ..threads import task_count
-from .jit import kernel, prefetch_range
 
 MIN_PARTS = 64
 MAX_PARTS = 1024  # More write streams than this overflow the L1 cache.

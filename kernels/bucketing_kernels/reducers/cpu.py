@@ -10,9 +10,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from ..cpu.jit import borrow, i64, inlined, prefetch_range, u64
+from ..jit.compiling import borrow, i64, inlined, prefetch_range, u64
+from ..jit.threads import run_tasks, task_count
 from ..ordering import Array
-from ..threads import run_tasks, task_count
 from .transposing import PREFETCHED_FEATURES, TILE, load_slots, row_length
 from .work import CompileError, FaultError, Rows, Work, captured_values, compile_with_helpers
 

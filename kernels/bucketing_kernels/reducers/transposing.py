@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..cpu.jit import CACHE_LINE_BYTES, i64, inlined, prefetch, u64
+from ..jit.compiling import CACHE_LINE_BYTES, i64, inlined, prefetch, u64
 from ..ordering import Array
 
 TILE = 8

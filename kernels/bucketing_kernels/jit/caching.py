@@ -17,7 +17,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 STAMP = hashlib.sha256(
     numba.__version__.encode() + b"".join(map(Path.read_bytes, SOURCES))
 ).digest()

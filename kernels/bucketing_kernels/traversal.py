@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..ordering import Array, Edges, index_dtype
-from . import order_edges
-from .jit import i64, kernel, prefetch, u64
+from .cpu.scheduler import order_edges
+from .jit.compiling import i64, kernel, prefetch, u64
+from .ordering import Array, Edges, index_dtype
 
 AHEAD = 8
 UNREACHED = -1

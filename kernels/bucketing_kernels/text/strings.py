@@ -7,8 +7,8 @@ dictionary encoding.
 
 import numpy as np
 
+from ..jit.compiling import SALT, i64, kernel, load_word, mix, prefetch, u64
 from ..ordering import INT32_MAX, Array
-from .jit import SALT, i64, kernel, load_word, mix, prefetch, u64
 
 AHEAD = 8
 LOW_HALF = 2**32 - 1

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..jit.compiling import borrow, i64, inlined, kernel, load_word, trailing_zeros, u64
 from ..ordering import Array
-from .jit import borrow, i64, inlined, kernel, load_word, trailing_zeros, u64
 
 LF, CR, TAB, SPACE, QUOTE, MINUS, DOT, ZERO = b'\n\r\t "-.0'
 EACH_BYTE = 0x0101010101010101

@@ -1,0 +1,1 @@
+"""Kernels for reading text: scanning integers, and numbering names."""
