@@ -6,18 +6,18 @@ from types import ModuleType
 from bucketing_kernels.jit.threads import get_num_threads, set_num_threads
 
 from . import reducers
+from .computation.builder import GraphBuilder, tree_graph
+from .computation.operators import Operand, Operation, OpGraph
+from .computation.orders import CycleError, levels, post_order
+from .computation.pictures import to_dot
+from .computation.syntax_trees import AST_TYPES, ast_graph
 from .engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
-from .files.binary import deserialize_graph, serialize_graph
-from .files.models import Model, read_model
+from .files.formats.binary import deserialize_graph, serialize_graph
+from .files.formats.models import Model, read_model
 from .files.reading import read_graph
 from .files.schedules import load_bucket, load_names, load_schedule, save_schedule
 from .files.writing import write_graph
 from .graph import Graph
-from .graph.builder import GraphBuilder, tree_graph
-from .graph.operators import Operand, Operation, OpGraph
-from .graph.syntax import AST_TYPES, ast_graph
-from .orders import CycleError, levels, post_order
-from .pictures import to_dot
 from .reducing.levels import LevelSchedule
 from .reducing.propagation import propagate
 from .reducing.reducer import Reducer, reducer

@@ -5,7 +5,7 @@ from .collector import collect_rarely
 
 def start() -> None:
     collect_rarely()
-    from .command import main
+    from .command.app import main
 
     main()
 

@@ -9,7 +9,7 @@ import torch
 
 import bucketing
 from bucketing import backends
-from bucketing.command import main
+from bucketing.command.app import main
 from bucketing_kernels.cuda.device import import_cupy
 
 from .emulator import EmulatedDevice

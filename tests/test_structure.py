@@ -10,7 +10,7 @@ import pytest
 from .processes import ROOT
 
 # Each may import only from those before it.
-LAYERS = ["collector", "arrays", "backends", "engine", "graph", "orders", "pictures", "reducing"]
+LAYERS = ["collector", "arrays", "backends", "engine", "tables", "graph", "computation", "reducing"]
 LAYERS += ["reducers", "dgl", "pyg", "files", "distributed", "command", "__main__"]
 
 
@@ -53,7 +53,7 @@ def test_no_modules_import_each_other():
         for module, names in needs.items()
     }
     order = list(graphlib.TopologicalSorter(modules).static_order())  # Raises on a cycle.
-    assert order.index("bucketing_kernels.cpu.scheduler") < order.index("bucketing.command")
+    assert order.index("bucketing_kernels.cpu.scheduler") < order.index("bucketing.command.app")
 
 
 EXAMPLES = [

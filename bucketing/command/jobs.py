@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 
 from ..backends import Backend, numba_repays
 from ..engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
-from ..files.options import Reading
+from ..files.read_options import Reading
 from ..files.schedules import save_schedule
 from ..graph import Graph
-from .summary import Bucket, print_summary
+from .summary import BucketSize, print_summary
 
 SECONDS_SAVED_PER_ID = 2.5e-8
 OTHER_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".parquet", ".png")
@@ -98,13 +98,13 @@ def _bucket(job: str, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGro
     return group_edge_by_node_degree(graph.dst, graph.src, backend=backend)
 
 
-def _list_buckets(result: DegreeBuckets | EdgeGroups) -> list[Bucket]:
+def _list_buckets(result: DegreeBuckets | EdgeGroups) -> list[BucketSize]:
     counts = (
         result.nid_section
         if isinstance(result, DegreeBuckets)
         else result.sections // result.degrees
     )
-    return list(map(Bucket, result.degrees.tolist(), counts.tolist()))
+    return list(map(BucketSize, result.degrees.tolist(), counts.tolist()))
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..files.options import ReadOptions
+from ..files.read_options import ReadOptions
 from ..files.sharded import load_sharded
 from .jobs import Outcome, Request, check_request, duration, present
 

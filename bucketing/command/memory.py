@@ -5,8 +5,8 @@ import glob
 import os
 from pathlib import Path
 
+from ..files.input_file import format_suffix, open_input
 from ..files.reading import find_format
-from ..files.source import format_suffix, open_source
 
 LEAST_BYTES_PER_EDGE = 24  # Two int64 ids and one message id.
 LEAST_COMPRESSION = 2
@@ -28,7 +28,7 @@ def check_fits_in_memory(file: str) -> None:
         raise ValueError(f"{file} is a folder, a pattern or a URL: {REMEDY}")
     if not path.is_file() or path.stat().st_size < MIN_SIZE_TO_CHECK or not hasattr(os, "sysconf"):
         return
-    with open_source(file) as source:
+    with open_input(file) as source:
         head, edges = source.head(SAMPLE_BYTES), 0
         kind = find_format(head[:64], format_suffix(path)).name
         if kind == "text":

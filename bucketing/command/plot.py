@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..files.atomic import replacing
-from .summary import Bucket
+from .summary import BucketSize
 
 try:
     from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ def check_plot_path(path: Path) -> None:
         raise ValueError(f"{path}: --plot writes {', '.join(SUFFIXES)}: use one of those suffixes")
 
 
-def draw_buckets(buckets: list[Bucket], title: str, path: Path) -> None:
+def draw_buckets(buckets: list[BucketSize], title: str, path: Path) -> None:
     """Bars for the few degrees of a mesh, and log-log dots for a power law."""
     busy = [bucket for bucket in buckets if bucket.degree]
     idle = sum(bucket.nodes for bucket in buckets if not bucket.degree)

@@ -7,7 +7,7 @@ BAR_WIDTH = 24
 MAX_SINGLE_ROWS = 12
 
 
-class Bucket(NamedTuple):
+class BucketSize(NamedTuple):
     degree: int
     nodes: int
 
@@ -17,7 +17,7 @@ class Bucket(NamedTuple):
 
 
 def print_summary(
-    heading: str, notes: tuple[str, ...], buckets: list[Bucket], by: str, timing: str
+    heading: str, notes: tuple[str, ...], buckets: list[BucketSize], by: str, timing: str
 ) -> None:
     """A row for each bucket or, if they are many, for each doubling of the degree."""
     busy = [bucket for bucket in buckets if bucket.degree]

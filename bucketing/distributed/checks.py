@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 
 from ..files.declarations import Declarations
-from ..files.options import check_declared_nodes
+from ..files.read_options import check_declared_nodes
 from .options import Options
 from .splits import Split
 from .tasks import Piece

@@ -13,20 +13,20 @@ import pyarrow.parquet as pq
 
 from bucketing_kernels.ordering import Array
 
-from ..files import binary, columnar
 from ..files.declarations import Declarations
-from ..files.options import ReadOptions
+from ..files.formats import binary, columnar
+from ..files.input_file import format_suffix
+from ..files.read_options import ReadOptions
 from ..files.reading import find_format
-from ..files.source import format_suffix
-from ..files.text.blocks import BLOCK_BYTES
-from ..graph.arrow import to_numpy
-from ..graph.columns import named_ends
-from ..graph.tables import frame_columns, from_pandas, ids_or_text
+from ..files.text.chunks import CHUNK_BYTES
+from ..tables.arrow import to_numpy
+from ..tables.columns import named_ends
+from ..tables.frames import frame_columns, from_pandas, ids_or_text
 from .listing import USE_A_PATTERN, Listing
 from .splits import (
     NEEDS_INTEGERS,
-    Batch,
     Columns,
+    IdColumns,
     Input,
     Split,
     Wanted,
@@ -83,7 +83,7 @@ def frame_input(frame: Any, wanted: Wanted) -> Input:
     header, ends = frame_columns(frame._meta, wanted.options.source, wanted.options.target)
     chosen = _chosen(Columns(header, len(frame.columns), ends), wanted)
 
-    def read(partition: Any) -> Iterator[Batch]:
+    def read(partition: Any) -> Iterator[IdColumns]:
         for start in range(0, len(partition), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
             yield tuple(_integers(from_pandas(partition.iloc[rows, at])) for at in chosen)
@@ -122,9 +122,11 @@ def _plan_parquet(system: Any, name: str, wanted: Wanted) -> Input:
     return Input([Split(name, partial(read, list(run))) for _, run in runs], declared, columns)
 
 
-def _read_parquet(system: Any, name: str, columns: list[str], groups: list[int]) -> Iterator[Batch]:
+def _read_parquet(
+    system: Any, name: str, columns: list[str], groups: list[int]
+) -> Iterator[IdColumns]:
     with system.open(name, "rb") as file:
-        parquet = pq.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
+        parquet = pq.ParquetFile(file, buffer_size=CHUNK_BYTES, pre_buffer=False)
         for batch in parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False):
             yield tuple(_integers(pa.chunked_array([batch.column(own)])) for own in columns)
 
@@ -146,8 +148,8 @@ def _plan_binary(system: Any, name: str, wanted: Wanted) -> Input:
     return Input(splits, Declarations(range(nodes) if nodes else None))
 
 
-def _read_binary(system: Any, name: str, record: Any, start: int, stop: int) -> Iterator[Batch]:
-    step = max(8 * BLOCK_BYTES // record.itemsize, 1)
+def _read_binary(system: Any, name: str, record: Any, start: int, stop: int) -> Iterator[IdColumns]:
+    step = max(8 * CHUNK_BYTES // record.itemsize, 1)
     for first in range(start, stop, step):
         span = (
             binary.HEADER.size + at * record.itemsize for at in (first, min(first + step, stop))

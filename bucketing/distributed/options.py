@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..files.options import ReadOptions
-from ..graph.columns import ColumnChoice
+from ..files.read_options import ReadOptions
+from ..tables.columns import ColumnChoice
 from .splits import NEEDS_INTEGERS
 
 Report = Callable[[str, int, int], None]

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..files.declarations import Declarations
-from ..files.options import ReadOptions
-from ..files.source import compression_of
+from ..files.input_file import compression_of
+from ..files.read_options import ReadOptions
 from ..files.text.header import names_the_ends
-from ..graph.columns import ColumnChoice, choose_ends, is_name
+from ..tables.columns import ColumnChoice, choose_ends, is_name
 
 NEEDS_INTEGERS = (
     "a graph larger than memory needs integer ids: cast them if they are digits, or number the "
     "nodes first"
 )
 
-Batch = tuple[Any, ...]
+IdColumns = tuple[Any, ...]
 """`src`, `dst` and, if a column is named for them, the edge ids."""
 
 
 class Split(NamedTuple):
     name: str
-    read: Callable[..., Iterator[Batch]]
+    read: Callable[..., Iterator[IdColumns]]
     arguments: tuple[Any, ...] = ()
     """For `read`. A Dask partition among them arrives computed."""
     may_start_with_counts: bool = False

@@ -17,7 +17,7 @@ from bucketing_kernels.ordering import Array, Edges, index_dtype
 
 from ..files.sharded import EDGE_FIELDS, read_rows, shard_path
 from ..graph import Graph
-from .splits import Batch, faults_of
+from .splits import IdColumns, faults_of
 
 
 class Context(NamedTuple):
@@ -63,7 +63,7 @@ def stage(context: Context, number: int, name: str, read: Any, *argument: Any) -
         if len(columns[0]):
             pieces.append(_write_piece(context, f"{number}-{len(pieces)}", kind, columns))
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[IdColumns]:
         with faults_of(name):
             yield from read(*argument)
 
@@ -82,9 +82,9 @@ def stage_nodes(context: Context, number: int, nodes: range) -> Piece:
     return _write_piece(context, f"nodes-{number}", "listed", [ids])
 
 
-def _regrouped(batches: Iterator[Batch], rows: int) -> Iterator[list[Array]]:
+def _regrouped(batches: Iterator[IdColumns], rows: int) -> Iterator[list[Array]]:
     """Columns of exactly `rows` rows, and then of those that are left."""
-    waiting: list[Batch] = []
+    waiting: list[IdColumns] = []
 
     def joined() -> list[Array]:
         columns = list(map(np.concatenate, zip(*waiting, strict=True)))

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from ..files.text import faults
-from ..files.text.blocks import (
-    BLOCK_BYTES,
+from ..files.text.chunks import (
+    CHUNK_BYTES,
     LINE_END,
     MAX_LINE_BYTES,
     count_lines,
-    cut_into_blocks,
+    cut_into_chunks,
     skip_lines,
 )
 from ..files.text.doubts import title_words
-from ..files.text.ids import integer_values
-from ..files.text.layout import Layout, find_layout
-from ..files.text.parsing import MalformedBlockError, scan_block
+from ..files.text.id_kinds import integer_values
+from ..files.text.outline import Outline, find_outline
+from ..files.text.parsing import MalformedChunkError, scan_chunk
 from ..files.text.syntax import NUMBER
-from ..graph.names import Numbering, RowError
+from ..tables.numbering import Numbering, RowError
 from .listing import USE_A_PATTERN
 from .splits import (
     NEEDS_INTEGERS,
-    Batch,
     Columns,
+    IdColumns,
     Input,
     Split,
     Wanted,
@@ -39,49 +39,52 @@ from .splits import (
 
 TEXT_BYTES_PER_EDGE = 16
 
-Blocks = Callable[[int, int | None], Iterator[bytes]]
-"""One file's blocks, from one byte up to another."""
+Chunks = Callable[[int, int | None], Iterator[bytes]]
+"""One file's chunks, from one byte up to another."""
 
 
 def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
     options = wanted.options
-    blocks: Blocks = partial(_blocks, system, name, options.encoding)
+    chunks: Chunks = partial(_chunks, system, name, options.encoding)
     if wanted.first is None:
-        layout = find_layout(blocks(0, None), options)
+        outline = find_outline(chunks(0, None), options)
     else:
-        layout = _layout_of_later_part(blocks, wanted, wanted.first)
-    for line, text in layout.titles:
+        outline = _outline_of_later_part(chunks, wanted, wanted.first)
+    for line, text in outline.titles:
         if all(map(NUMBER.fullmatch, title_words(text)[:2])):
             raise ValueError(
                 f"line {line} may be counts or a damaged edge: put # before it, or correct it"
             )
-    header = layout.header or (wanted.first.header if wanted.first else None)
-    layouts, columns = [layout], Columns(header, layout.width, layout.ends, bool(layout.titles))
+    header = outline.header or (wanted.first.header if wanted.first else None)
+    outlines, columns = (
+        [outline],
+        Columns(header, outline.width, outline.ends, bool(outline.titles)),
+    )
     if wanted.edge_ids is not None:
-        ends = (columns.of_edge_ids(wanted.edge_ids), layout.ends[0])
-        layouts.append(dataclasses.replace(layout, ends=ends, has_float_ids=False))
+        ends = (columns.of_edge_ids(wanted.edge_ids), outline.ends[0])
+        outlines.append(dataclasses.replace(outline, ends=ends, has_float_ids=False))
 
     cuts, size, step = [0], system.size(name), wanted.rows * TEXT_BYTES_PER_EDGE
     # Only plain UTF-8 can be entered in the middle. The first split holds all that is skipped.
     if size > step and not options.encoding and not compression(system, name):
-        head = read_bytes(system, name, 0, 16 * BLOCK_BYTES)
-        line_ends = itertools.islice(LINE_END.finditer(head), layout.skipped_lines, None)
+        head = read_bytes(system, name, 0, 16 * CHUNK_BYTES)
+        line_ends = itertools.islice(LINE_END.finditer(head), outline.skipped_lines, None)
         if first_edge := next(line_ends, None):
             cuts += range(first_edge.end() + step, size, step)
     may_have_counts = header is None and options.header is None
     splits = [
-        Split(name, partial(_read_text, blocks, layouts, start, stop), (), may_have_counts)
+        Split(name, partial(_read_text, chunks, outlines, start, stop), (), may_have_counts)
         for start, stop in zip(cuts, [*cuts[1:], None], strict=True)
     ]
-    return Input(splits, layout.declared, columns, layout.notes)
+    return Input(splits, outline.declared, columns, outline.notes)
 
 
-def _layout_of_later_part(blocks: Blocks, wanted: Wanted, first: Columns) -> Layout:
+def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Outline:
     """It has a header that shows the ends, or else goes on where the part before left off."""
 
-    def read_as(has_header: bool | None, ends: tuple[int, int] = first.ends) -> Layout:
+    def read_as(has_header: bool | None, ends: tuple[int, int] = first.ends) -> Outline:
         changes: dict[str, Any] = {"header": has_header, "source": ends[0], "target": ends[1]}
-        return find_layout(blocks(0, None), dataclasses.replace(wanted.options, **changes))
+        return find_outline(chunks(0, None), dataclasses.replace(wanted.options, **changes))
 
     if first.header and all(NUMBER.fullmatch(first.header[end]) for end in first.ends):
         if (own := read_as(True)).header != first.header:
@@ -105,12 +108,12 @@ def _layout_of_later_part(blocks: Blocks, wanted: Wanted, first: Columns) -> Lay
     return own
 
 
-def _blocks(
+def _chunks(
     system: Any, name: str, encoding: str | None, start: int, stop: int | None
 ) -> Iterator[bytes]:
     is_whole = not start and stop is None
     with open_stream(system, name) if is_whole else system.open(name, "rb") as file:
-        yield from cut_into_blocks(file if is_whole else _Lines(file, start, stop), encoding)
+        yield from cut_into_chunks(file if is_whole else _Lines(file, start, stop), encoding)
 
 
 class _Lines:
@@ -136,22 +139,22 @@ class _Lines:
 
 
 def _read_text(
-    blocks: Blocks, layouts: list[Layout], start: int, stop: int | None
-) -> Iterator[Batch]:
-    skipped = 0 if start else layouts[0].skipped_lines
-    for index, block in enumerate(skip_lines(blocks(start, stop), skipped)):
+    chunks: Chunks, outlines: list[Outline], start: int, stop: int | None
+) -> Iterator[IdColumns]:
+    skipped = 0 if start else outlines[0].skipped_lines
+    for index, chunk in enumerate(skip_lines(chunks(start, stop), skipped)):
         try:
-            ends, *ids = [_integers(block, layout) for layout in layouts]
-        except (MalformedBlockError, RowError) as error:
+            ends, *ids = [_integers(chunk, outline) for outline in outlines]
+        except (MalformedChunkError, RowError) as error:
             # Only a fault is worth counting the lines before this split.
-            before = sum(map(count_lines, blocks(0, start))) if start else skipped
-            lines = faults.numbered(skip_lines(blocks(start, stop), skipped), before + 1, {index})
-            raise ValueError(faults.describe(error, lines, layouts[0])) from None
+            before = sum(map(count_lines, chunks(0, start))) if start else skipped
+            lines = faults.numbered(skip_lines(chunks(start, stop), skipped), before + 1, {index})
+            raise ValueError(faults.describe(error, lines, outlines[0])) from None
         yield ends + tuple(own[0] for own in ids)
 
 
-def _integers(block: bytes, layout: Layout) -> Batch:
-    parsed = scan_block(block, layout, False)
+def _integers(chunk: bytes, outline: Outline) -> IdColumns:
+    parsed = scan_chunk(chunk, outline, False)
     if parsed.integers:
         return tuple(ids.astype(np.int64, copy=False) for ids in parsed.integers)
     numbering = Numbering()

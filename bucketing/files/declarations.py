@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bucketing_kernels.ordering import Array
 
 from ..graph import Graph
-from .options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
+from .read_options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
 
 MARK = "bucketing"
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..graph import Graph
-from ..graph.arrow import from_numpy
+from ..tables.arrow import from_numpy
 from .declarations import Declarations
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..graph import Graph
 from .atomic import PathName
-from .options import Reading, ReadOptions
+from .read_options import Reading, ReadOptions
 
 
 class Format(NamedTuple):
@@ -31,23 +31,26 @@ TEXT = Format(
 TABLE = (*COLUMNS, "text_ids")
 FORMATS = (
     Format(
-        "binary graph", "binary.read_binary", ("edge_width", "node_width"), suffixes=(".graph",)
+        "binary graph",
+        "formats.binary.read_binary",
+        ("edge_width", "node_width"),
+        suffixes=(".graph",),
     ),
-    Format("Python", "python.read_python", ("identifiers",), suffixes=(".py", ".pyi")),
+    Format("Python", "formats.python.read_python", ("identifiers",), suffixes=(".py", ".pyi")),
     Format(
         "model",
-        "models.read_dependencies",
+        "formats.models.read_dependencies",
         (),
         rb"....TFL3|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]",
         (".onnx", ".tflite"),
     ),
-    Format("Parquet", "columnar.read_parquet", TABLE, rb"PAR1\x15", (".parquet",)),
-    Format("Arrow", "columnar.read_arrow", TABLE, rb"ARROW1\x00|\xff{4}"),
-    Format("NumPy", "npy.read_npy", COLUMNS, rb"\x93NUMPY"),
-    Format("zip or sparse matrix", "matrices.read_sparse_npz", (), rb"PK\x03\x04"),
+    Format("Parquet", "formats.columnar.read_parquet", TABLE, rb"PAR1\x15", (".parquet",)),
+    Format("Arrow", "formats.columnar.read_arrow", TABLE, rb"ARROW1\x00|\xff{4}"),
+    Format("NumPy", "formats.npy.read_npy", COLUMNS, rb"\x93NUMPY"),
+    Format("zip or sparse matrix", "formats.matrices.read_sparse_npz", (), rb"PK\x03\x04"),
     Format(
         "Matrix Market",
-        "matrices.read_matrix_market",
+        "formats.matrices.read_matrix_market",
         (),
         rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket",
     ),
@@ -71,11 +74,11 @@ def read_graph(path: PathName, **options: Any) -> Graph:
 
 
 def read(path: PathName, options: ReadOptions) -> Reading:
-    from .source import STANDARD_INPUT, format_suffix, open_source
+    from .input_file import STANDARD_INPUT, format_suffix, open_input
 
     name = os.fspath(path)
     try:
-        with open_source(name) as source:
+        with open_input(name) as source:
             found = find_format(source.head(64), format_suffix(Path(name)))
             _check_options(found, options)
             module, _, function = found.reader.rpartition(".")

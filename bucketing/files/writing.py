@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ..graph import Graph
 from .atomic import PathName, replacing
-from .binary import binary_pieces
-from .options import DEFAULT_WIDTH
+from .formats.binary import binary_pieces
+from .read_options import DEFAULT_WIDTH
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".edges": "\t"}
 SUFFIXES = (*DELIMITERS, ".parquet", ".graph")
@@ -29,7 +29,7 @@ def write_graph(
     """
     import pyarrow as pa
 
-    from .source import COMPRESSION_SUFFIXES, format_suffix
+    from .input_file import COMPRESSION_SUFFIXES, format_suffix
 
     suffix = format_suffix(Path(path))
     compression = COMPRESSION_SUFFIXES.get(Path(path).suffix.lower())
@@ -44,7 +44,7 @@ def write_graph(
                 for piece in binary_pieces(graph, edge_width, node_width):
                     file.write(piece)
             elif suffix == ".parquet":
-                from .columnar import write_parquet
+                from .formats.columnar import write_parquet
 
                 write_parquet(graph, file)
             else:

@@ -12,10 +12,10 @@ import numpy as np
 
 from bucketing_kernels.ordering import Array
 
+from ..computation.operators import OpGraph
+from ..computation.orders import CycleError, as_graph, level_of_each_node, levels
 from ..engine import degree_bucketing
 from ..graph import Graph
-from ..graph.operators import OpGraph
-from ..orders import CycleError, as_graph, level_of_each_node, levels
 
 Graphs = Graph | OpGraph | Iterable[Graph | OpGraph]
 

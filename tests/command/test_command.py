@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from bucketing import degree_bucketing, load_names, load_schedule, read_graph
-from bucketing.command import checks, plot
-from bucketing.command.summary import Bucket
+from bucketing.command import plot, selftest
+from bucketing.command.summary import BucketSize
 
 from ..processes import run_code, run_python
 from ..reference import edges_of
@@ -79,7 +79,9 @@ def test_demo_and_plot(command):
 def test_the_plot_shows_nodes_and_messages(monkeypatch, tmp_path):
     figures = []
     monkeypatch.setattr(plot.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
-    plot.draw_buckets([Bucket(2, 4), Bucket(3, 10), Bucket(0, 1)], "$x_", tmp_path / "p.svg")
+    plot.draw_buckets(
+        [BucketSize(2, 4), BucketSize(3, 10), BucketSize(0, 1)], "$x_", tmp_path / "p.svg"
+    )
     heights = [[bar.get_height() for bar in axes.patches] for axes in figures[0].axes]
     assert heights == [[4, 10], [8, 30]]
 
@@ -92,7 +94,7 @@ def test_selftest(command, monkeypatch):
         result = degree_bucketing(*arguments, backend=backend)
         return result._replace(mids=result.mids + (backend == "numba" and len(result.mids) > 9))
 
-    monkeypatch.setattr(checks, "degree_bucketing", faulty)
+    monkeypatch.setattr(selftest, "degree_bucketing", faulty)
     output, error = command("selftest")
     assert ("numba  FAILED, differs from numpy" in output, error) == (True, 1)
 
@@ -107,8 +109,8 @@ def test_standard_input_and_errors():
 
 def test_a_small_file_loads_no_compiler_and_no_pandas(edges):
     code = f"""
-        import sys, bucketing.command
-        bucketing.command.app(["schedule", "{edges}"], standalone_mode=False)
+        import sys, bucketing.command.app
+        bucketing.command.app.app(["schedule", "{edges}"], standalone_mode=False)
         print(sorted({{"numba", "pandas", "scipy"}} & set(sys.modules)))
     """
     assert run_code(code).endswith("[]")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from bucketing import backends, read_graph
-from bucketing.files.text import blocks
+from bucketing.files.text import chunks
 
 from ..reference import edges_of
 
@@ -19,10 +19,10 @@ MANY = "".join(f"{node}\t{node // 2}\n" for node in range(300))
 MANY_NAMES = "".join(f"n{node},n{node // 2}\n" for node in range(300))
 
 
-@pytest.fixture(params=["one block", "tiny blocks", "one block, Numba", "tiny blocks, Numba"])
+@pytest.fixture(params=["one chunk", "tiny chunks", "one chunk, Numba", "tiny chunks, Numba"])
 def read(request, tmp_path, monkeypatch):
     if "tiny" in request.param:
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", 16)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 16)
     for cost in ("NUMBA_LOAD_SECONDS", "KERNEL_LOAD_SECONDS"):
         monkeypatch.setattr(backends, cost, 0 if "Numba" in request.param else np.inf)
 
@@ -219,7 +219,7 @@ def test_faults_are_named(read, content, options, message):
 
 
 def test_a_long_line(read, monkeypatch):
-    monkeypatch.setattr(blocks, "MAX_LINE_BYTES", 64)
+    monkeypatch.setattr(chunks, "MAX_LINE_BYTES", 64)
     with pytest.raises(ValueError, match="line 3 is longer than the limit"):
         read("1 2\n3 4\n" + "5" * 3_000_000)
 
@@ -257,7 +257,7 @@ def random_file(random):
     return edges, end.join(lines) + pick("", end)
 
 
-def test_random_layouts(read, random):
+def test_random_outlines(read, random):
     for _ in range(60):
         edges, content = random_file(random)
         assert edges_of(read(content)) == edges, content

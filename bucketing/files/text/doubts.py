@@ -1,4 +1,4 @@
-"""Second looks at what `layout` decided from the first lines, now that all edges are known."""
+"""Second looks at what `outline` decided from the first lines, now that all edges are known."""
 
 import re
 import unicodedata
@@ -9,10 +9,10 @@ import numpy as np
 from bucketing_kernels.ordering import Array
 
 from ...graph import Graph
-from ...graph.names import RowError
-from ..options import ReadOptions
+from ...tables.numbering import RowError
+from ..read_options import ReadOptions
 from .header import MAX_TITLE_ROWS
-from .layout import SAMPLE_ROWS, Layout
+from .outline import SAMPLE_ROWS, Outline
 from .syntax import INTEGER, NUMBER
 
 MIN_ROWS_TO_DOUBT = 4
@@ -35,19 +35,19 @@ def title_words(text: str) -> list[str]:
     return re.findall(r'[^\s,;|"]+', text)
 
 
-def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) -> None:
+def check_titles(outline: Outline, src: Array, dst: Array, names: Array | None) -> None:
     """A skipped row must not be a damaged edge."""
-    for line, text in layout.titles:
+    for line, text in outline.titles:
         fields = title_words(text)
         if all(map(INTEGER.fullmatch, fields)):
             counts = {str(len(src))} | (
                 {str(len(Graph(src, dst).nodes))} if len(fields) == 1 else set()
             )
-            is_edge = layout.header is None and not counts & set(fields)
+            is_edge = outline.header is None and not counts & set(fields)
         elif names is None:
-            is_edge = layout.header is None and all(map(NUMBER.fullmatch, fields[:2]))
+            is_edge = outline.header is None and all(map(NUMBER.fullmatch, fields[:2]))
         else:
-            is_edge = layout.header is None and any((names == field).any() for field in fields[:2])
+            is_edge = outline.header is None and any((names == field).any() for field in fields[:2])
         if is_edge:
             raise ValueError(
                 f"line {line} has other columns or separators than the rest, but looks like an "
@@ -56,20 +56,20 @@ def check_titles(layout: Layout, src: Array, dst: Array, names: Array | None) ->
 
 
 def check_text_header(
-    layout: Layout, src: Array, dst: Array, names: Array, options: ReadOptions
+    outline: Outline, src: Array, dst: Array, names: Array, options: ReadOptions
 ) -> None:
     """Among text ids, nothing sets a header apart from an edge but its words."""
     ask = "may be a header or an edge: say which with --header or --no-header"
-    if layout.is_header_guessed:
-        raise ValueError(f"line {layout.skipped_lines} {ask}")
+    if outline.is_header_guessed:
+        raise ValueError(f"line {outline.skipped_lines} {ask}")
     if not options.text_ids and len(names) <= MAX_NAMES_TO_DOUBT:
         is_text = np.array([not NUMBER.fullmatch(name) for name in names], bool)
         rows = np.flatnonzero(is_text[src] | is_text[dst])
         if 0 < len(rows) <= len(src) - 2 and rows[-1] == len(rows) - 1 < MAX_TITLE_ROWS:
             remedy = "put # before it if it is a title, or give --text-ids"
             raise RowError(0, f"is text above rows of integers: {remedy}")
-    if layout.header is not None:
-        for_src, for_dst = (names == layout.header[end] for end in layout.ends)
+    if outline.header is not None:
+        for_src, for_dst = (names == outline.header[end] for end in outline.ends)
         if for_src.any() and for_dst.any() and (again := for_src[src] & for_dst[dst]).any():
             raise RowError(int(again.argmax()), "repeats the header: remove that line")
     elif options.header is None and _may_be_header(src, dst, names):
@@ -114,15 +114,16 @@ def spelling_notes(names: Array) -> list[str]:
     return []
 
 
-def check_comments(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
+def check_comments(lines: Iterable[tuple[int, str]], outline: Outline) -> None:
     for number, text in lines:
-        if layout.syntax.is_comment(text) and _could_be_edge(text, layout):
+        if outline.syntax.is_comment(text) and _could_be_edge(text, outline):
+            first = outline.syntax.split(text)[0]
             raise ValueError(
-                f"line {number} may be a comment or an edge from {layout.syntax.split(text)[0]!r}: "
+                f"line {number} may be a comment or an edge from {first!r}: "
                 "give --comments '' if it is an edge, or --comments '#%' if it is a comment"
             )
 
 
-def _could_be_edge(comment: str, layout: Layout) -> bool:
-    fields = layout.syntax.split(comment)
-    return len(fields) == layout.width and all(fields) and bool(re.match(r"\s*[#%]\w", comment))
+def _could_be_edge(comment: str, outline: Outline) -> bool:
+    fields = outline.syntax.split(comment)
+    return len(fields) == outline.width and all(fields) and bool(re.match(r"\s*[#%]\w", comment))

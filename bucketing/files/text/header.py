@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...graph.columns import find_name, is_name, named_ends
-from ..options import ReadOptions
+from ...tables.columns import find_name, is_name, named_ends
+from ..read_options import ReadOptions
 from .syntax import INTEGER, NUMBER
 
 MAX_TITLE_ROWS = 20

@@ -1,6 +1,6 @@
-"""Turn one block of lines into two columns. Arrow converts the fields.
+"""Turn one chunk of lines into two columns. Arrow converts the fields.
 
-A block is first read as plain integers, as it is. Only if that fails is it tidied, and only if
+A chunk is first read as plain integers, as it is. Only if that fails is it tidied, and only if
 it fails again are its ids read as text. In a large file, a kernel has the first try.
 """
 
@@ -14,9 +14,9 @@ import pyarrow.csv
 
 from bucketing_kernels.ordering import Array
 
-from ...graph.arrow import offsets_and_text, to_numpy
-from ...graph.names import RowError, interleave, whole_numbers
-from .layout import Layout
+from ...tables.arrow import offsets_and_text, to_numpy
+from ...tables.numbering import RowError, interleave, whole_numbers
+from .outline import Outline
 from .syntax import BLANKS, Syntax
 from .tidying import CR, LF, SPACE, is_among, tidy
 
@@ -32,36 +32,36 @@ class Parsed(NamedTuple):
     """Whether a comment has no blank after its mark, and so might be a name such as #python."""
 
 
-class MalformedBlockError(ValueError):
+class MalformedChunkError(ValueError):
     """Some line has the wrong number of fields, or an open quote."""
 
 
-def scan_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
-    """The same as `parse_block`, but faster once Numba is loaded. Small ids come as int32."""
+def scan_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
+    """The same as `parse_chunk`, but faster once Numba is loaded. Small ids come as int32."""
     from bucketing_kernels.text.scanning import Rules, scan_integers
 
-    syntax = layout.syntax
+    syntax = outline.syntax
     marks = (syntax.delimiter, syntax.comments, syntax.remarks)
-    rules = Rules(*marks, syntax.has_quotes, layout.has_float_ids, layout.width, layout.ends)
-    if as_text or (scanned := scan_integers(block, rules)) is None:
-        return parse_block(block, layout, as_text)
+    rules = Rules(*marks, syntax.has_quotes, outline.has_float_ids, outline.width, outline.ends)
+    if as_text or (scanned := scan_integers(chunk, rules)) is None:
+        return parse_chunk(chunk, outline, as_text)
     (src, dst), has_tight_comment = scanned
     return Parsed((src, dst), None, len(src), has_tight_comment)
 
 
-def parse_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
-    syntax, data = layout.syntax, np.frombuffer(block, np.uint8)
-    has_quotes = syntax.has_quotes and b'"' in block
-    marks = bytes(filter(block.__contains__, (syntax.comments + syntax.remarks).encode()))
+def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
+    syntax, data = outline.syntax, np.frombuffer(chunk, np.uint8)
+    has_quotes = syntax.has_quotes and b'"' in chunk
+    marks = bytes(filter(chunk.__contains__, (syntax.comments + syntax.remarks).encode()))
     if as_text:
         kinds = [pa.string()]
-    elif layout.has_float_ids:
-        kinds = [pa.float64()] * (b"E" not in block) + [pa.string()]  # Spreadsheets round to 1E+11.
+    elif outline.has_float_ids:
+        kinds = [pa.float64()] * (b"E" not in chunk) + [pa.string()]  # Spreadsheets round to 1E+11.
     else:
-        kinds = [pa.int64()] * (not _has_padded_number(data, layout)) + [pa.string()]
+        kinds = [pa.int64()] * (not _has_padded_number(data, outline)) + [pa.string()]
 
-    if not marks and not has_quotes and not _has_stray_blanks(block, data, layout):
-        parsed = _convert(data, layout, layout.separator, kinds[0])
+    if not marks and not has_quotes and not _has_stray_blanks(chunk, data, outline):
+        parsed = _convert(data, outline, outline.separator, kinds[0])
         if parsed is not None and (parsed.integers or not _has_empty_id(parsed.texts)):
             return parsed
 
@@ -70,18 +70,18 @@ def parse_block(block: bytes, layout: Layout, as_text: bool) -> Parsed:
         has_tight_comment = bool(((data[at - 1] <= SPACE) & (data[at + 1] >= ZERO)).any())
     data = tidy(data, syntax, marks, has_quotes)
     for kind in kinds:
-        if parsed := _convert(data, layout, syntax.delimiter, kind):
+        if parsed := _convert(data, outline, syntax.delimiter, kind):
             if has_quotes and not _quotes_close(data, syntax, parsed.rows):
                 break
             return parsed._replace(has_tight_comment=has_tight_comment)
-    raise MalformedBlockError
+    raise MalformedChunkError
 
 
-def _has_stray_blanks(block: bytes, data: Array, layout: Layout) -> bool:
+def _has_stray_blanks(chunk: bytes, data: Array, outline: Outline) -> bool:
     """Among blanks that separate, a stray one could shift the columns and leave their number."""
-    if layout.syntax.delimiter != BLANKS or not block:
+    if outline.syntax.delimiter != BLANKS or not chunk:
         return False
-    if (b" " if layout.separator == "\t" else b"\t") in block or data[0] <= SPACE:
+    if (b" " if outline.separator == "\t" else b"\t") in chunk or data[0] <= SPACE:
         return True
     is_blank = data <= SPACE
     return bool((is_blank[1:] & is_blank[:-1] & ((data[:-1] != CR) | (data[1:] != LF))).any())
@@ -91,9 +91,9 @@ def _has_empty_id(texts: Any) -> bool:
     return bool((to_numpy(pc.binary_length(texts)) == 0).any())
 
 
-def _has_padded_number(data: Array, layout: Layout) -> bool:
+def _has_padded_number(data: Array, outline: Outline) -> bool:
     """Whether a field may begin like 007 or 0x10, which Arrow would take for 7 and 16."""
-    delimiter = ord(layout.syntax.delimiter)
+    delimiter = ord(outline.syntax.delimiter)
     begins, goes_on = data[:-2] < DOT, data[2:] >= ZERO
     if delimiter >= DOT:
         begins |= data[:-2] == delimiter
@@ -104,11 +104,11 @@ def _has_padded_number(data: Array, layout: Layout) -> bool:
     return bool(at_start or begins.any())
 
 
-def _convert(data: Array, layout: Layout, delimiter: str, kind: Any) -> Parsed | None:
+def _convert(data: Array, outline: Outline, delimiter: str, kind: Any) -> Parsed | None:
     if not len(data):
         return Parsed((np.empty(0, np.int64),) * 2, None, 0)
-    names = [str(column) for column in range(layout.width)]
-    ends = [names[end] for end in layout.ends]
+    names = [str(column) for column in range(outline.width)]
+    ends = [names[end] for end in outline.ends]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
@@ -116,7 +116,7 @@ def _convert(data: Array, layout: Layout, delimiter: str, kind: Any) -> Parsed |
                 use_threads=False, block_size=len(data) + 1, column_names=names
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter, quote_char='"' if layout.syntax.has_quotes else False
+                delimiter=delimiter, quote_char='"' if outline.syntax.has_quotes else False
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -140,7 +140,7 @@ def _convert(data: Array, layout: Layout, delimiter: str, kind: Any) -> Parsed |
             )
         except RowError:
             return None
-    if layout.width > 2 and not layout.declared.text_ids and (integers := _as_integers(src, dst)):
+    if outline.width > 2 and not outline.declared.text_ids and (integers := _as_integers(src, dst)):
         return Parsed(integers, None, len(table))
     return Parsed(None, interleave(src, dst), len(table))
 

@@ -1,7 +1,7 @@
 """How one file separates its fields and marks its comments, line by line.
 
 This reads the first lines and finds an error's line. `parsing` applies the same rules to whole
-blocks at once.
+chunks at once.
 """
 
 import csv

@@ -1,11 +1,11 @@
-"""Remove from a block of lines what Arrow would misread: comments, empty rows, stray blanks."""
+"""Remove from a chunk of lines what Arrow would misread: comments, empty rows, stray blanks."""
 
 import numpy as np
 import pyarrow as pa
 
 from bucketing_kernels.ordering import Array
 
-from ...graph.arrow import from_numpy, to_numpy
+from ...tables.arrow import from_numpy, to_numpy
 from .syntax import Syntax
 
 LF, CR, TAB, SPACE, QUOTE = b'\n\r\t "'

@@ -34,7 +34,7 @@ class Rules(NamedTuple):
     ends: tuple[int, int]
 
 
-def scan_integers(block: bytes, rules: Rules) -> tuple[Array, bool] | None:
+def scan_integers(chunk: bytes, rules: Rules) -> tuple[Array, bool] | None:
     """The ids in shape `(2, rows)`, and whether a comment has no blank after its mark."""
     roles = np.zeros(256, np.uint8)
     is_spaced = rules.delimiter == " "
@@ -48,10 +48,10 @@ def scan_integers(block: bytes, rules: Rules) -> tuple[Array, bool] | None:
     ):
         roles[list(marks.encode())] |= role
     # The kernel relies on a last line end to stop at, and takes digits and signs for ids.
-    if not block.endswith((b"\n", b"\r")) or roles[list(b"-.0123456789")].any():
+    if not chunk.endswith((b"\n", b"\r")) or roles[list(b"-.0123456789")].any():
         return None
-    ids = np.empty((2, len(block) // MIN_ROW_BYTES + 1), np.int64)
-    data = np.frombuffer(block, np.uint8)
+    ids = np.empty((2, len(chunk) // MIN_ROW_BYTES + 1), np.int64)
+    data = np.frombuffer(chunk, np.uint8)
     rows, bits, is_tight = _scan(data, roles, rules.width, *rules.ends, rules.has_points, ids)
     if rows == GAVE_UP:
         return None

@@ -8,12 +8,12 @@ import numpy as np
 
 from bucketing_kernels.ordering import INT32_MAX, Array
 
-from ..graph import Graph
-from ..graph.syntax import names_follow_from_types
-from .options import DEFAULT_WIDTH, Reading, ReadOptions
+from ...computation.syntax_trees import names_follow_from_types
+from ...graph import Graph
+from ..read_options import DEFAULT_WIDTH, Reading, ReadOptions
 
 if TYPE_CHECKING:
-    from .source import Source
+    from ..input_file import InputFile
 
 HEADER = struct.Struct("<ii")
 MAX_WIDTH = 1 << 24
@@ -77,7 +77,7 @@ def deserialize_graph(
     )
 
 
-def read_binary(source: "Source", options: ReadOptions) -> Reading:
+def read_binary(source: "InputFile", options: ReadOptions) -> Reading:
     with source.plain_path() as path:
         data = np.memmap(path, mode="r")
     widths = {"edge_width": options.edge_width, "node_width": options.node_width}

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from bucketing_kernels.ordering import Array
 
-from ...graph.arrow import from_numpy, offsets_and_text, to_numpy
-from ...graph.names import RowError, first_row
+from ...tables.arrow import from_numpy, offsets_and_text, to_numpy
+from ...tables.numbering import RowError, first_row
 
 TYPO_SHARE = 0.01
 INTEGER = r"[-+]?(0|[1-9][0-9]*)"

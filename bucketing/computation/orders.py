@@ -7,8 +7,8 @@ import numpy as np
 
 from bucketing_kernels.ordering import Array
 
-from .graph import Graph
-from .graph.operators import OpGraph
+from ..graph import Graph
+from .operators import OpGraph
 
 NAMED_IN_A_CYCLE = 12
 

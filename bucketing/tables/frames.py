@@ -9,7 +9,7 @@ from bucketing_kernels.ordering import Array
 
 from .arrow import to_numpy, to_objects
 from .columns import ColumnChoice, choose_ends
-from .names import Numbering, interleave, missing_id, whole_numbers
+from .numbering import Numbering, interleave, missing_id, whole_numbers
 
 BATCH_ROWS = 1 << 18
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from . import Graph
+from ..graph import Graph
 
 
 class Operand(NamedTuple):

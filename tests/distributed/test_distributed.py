@@ -16,8 +16,8 @@ from bucketing import Graph, distributed, load_bucket, load_schedule, write_grap
 from bucketing.command import memory
 from bucketing.distributed import cluster, driver, tasks
 
-from . import cases
-from .reference import as_lists
+from .. import cases
+from ..reference import as_lists
 
 FUNCTIONS = ("degree_bucketing", "group_edge_by_node_degree")
 

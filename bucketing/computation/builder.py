@@ -8,7 +8,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import Array
 
-from . import Graph
+from ..graph import Graph
 
 MAX_TREE_NODES = 20_000_000
 

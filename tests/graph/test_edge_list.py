@@ -11,7 +11,7 @@ import torch
 
 from bucketing import Graph
 
-from .reference import edges_of
+from ..reference import edges_of
 
 
 def test_nodes_are_declared_or_those_that_occur():

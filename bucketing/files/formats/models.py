@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...graph.operators import OpGraph
+from ...computation.operators import OpGraph
 from ..atomic import PathName
-from ..options import Reading, ReadOptions
+from ..read_options import Reading, ReadOptions
 
 if TYPE_CHECKING:
-    from ..source import Source
+    from ..input_file import InputFile
 
 TFLITE_MARK = b"TFL3"
 
@@ -26,16 +26,16 @@ def read_model(model: PathName | bytes) -> Model:
         return _parse(bytes(model))
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"expected a path or bytes, got {type(model).__name__}: serialize it first")
-    from ..source import open_source
+    from ..input_file import open_input
 
     try:
-        with open_source(os.fspath(model)) as source:
+        with open_input(os.fspath(model)) as source:
             return _load(source)
     except ValueError as error:
         raise ValueError(f"{Path(model)}: {error}") from None
 
 
-def read_dependencies(source: "Source", options: ReadOptions) -> Reading:
+def read_dependencies(source: "InputFile", options: ReadOptions) -> Reading:
     model = _load(source)
     main, nested = model.subgraphs[0], len(model.subgraphs) - 1
     notes = (f"this is the model's main graph, without its {nested} other subgraphs",) * (
@@ -44,7 +44,7 @@ def read_dependencies(source: "Source", options: ReadOptions) -> Reading:
     return Reading(main.dependencies(), notes, operators=main)
 
 
-def _load(source: "Source") -> Model:
+def _load(source: "InputFile") -> Model:
     with source.plain_path() as path:
         return _parse(path.read_bytes())  # Mapped weights would change with the next export.
 

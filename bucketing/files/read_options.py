@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..computation.operators import OpGraph
 from ..graph import Graph
-from ..graph.columns import ColumnChoice
-from ..graph.operators import OpGraph
+from ..tables.columns import ColumnChoice
 
 DEFAULT_WIDTH = 100
 MAX_NUM_NODES = 2**36

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..files.options import Reading, ReadOptions
+from ..files.read_options import Reading, ReadOptions
 from ..files.reading import read
 
 SECONDS_BEFORE_PROGRESS = 0.4

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .graph import Graph
-from .graph.operators import Operand, OpGraph
+from ..graph import Graph
+from .operators import Operand, OpGraph
 from .orders import as_graph, level_of_each_node
 
 MAX_ITEMS = 2_000_000

@@ -1,4 +1,4 @@
-"""A text file as UTF-8 blocks of whole lines."""
+"""A text file as UTF-8 chunks of whole lines."""
 
 import codecs
 import itertools
@@ -8,34 +8,34 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..options import ReadOptions
-from ..source import Source
+from ..input_file import InputFile
+from ..read_options import ReadOptions
 
-BLOCK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 20
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class LongLineError(ValueError):
-    """The line after the last block has no end in sight."""
+    """The line after the last chunk has no end in sight."""
 
 
-def read_blocks(source: Source, options: ReadOptions) -> Iterator[bytes]:
+def read_chunks(source: InputFile, options: ReadOptions) -> Iterator[bytes]:
     size = source.path.stat().st_size
     with source.open() as (stream, position):
-        for block in cut_into_blocks(stream, options.encoding):
-            yield block
+        for chunk in cut_into_chunks(stream, options.encoding):
+            yield chunk
             if options.progress:
                 options.progress(position(), size)
 
 
-def cut_into_blocks(stream: Any, encoding: str | None) -> Iterator[bytes]:
-    """Each block ends with a line's end, and none splits a CRLF."""
+def cut_into_chunks(stream: Any, encoding: str | None) -> Iterator[bytes]:
+    """Each chunk ends with a line's end, and none splits a CRLF."""
     rest, is_first = b"", True
     try:
         if encoding:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-        while data := stream.read(BLOCK_BYTES):
+        while data := stream.read(CHUNK_BYTES):
             if is_first:
                 data, is_first = data.removeprefix(codecs.BOM_UTF8), False
             end = data.rfind(b"\n") + 1
@@ -51,13 +51,13 @@ def cut_into_blocks(stream: Any, encoding: str | None) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
-def skip_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
-    for block in blocks:
+def skip_lines(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    for chunk in chunks:
         start = 0
-        for match in itertools.islice(LINE_END.finditer(block), count):
+        for match in itertools.islice(LINE_END.finditer(chunk), count):
             start, count = match.end(), count - 1
-        yield block[start:]
+        yield chunk[start:]
 
 
-def count_lines(block: bytes) -> int:
-    return block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+def count_lines(chunk: bytes) -> int:
+    return chunk.count(b"\n") + chunk.count(b"\r") - chunk.count(b"\r\n")

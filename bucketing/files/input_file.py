@@ -18,7 +18,7 @@ COMPRESSION_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     """A regular file."""
     compression: str | None
@@ -55,14 +55,14 @@ class Source:
 
 
 @contextlib.contextmanager
-def open_source(name: str) -> Iterator[Source]:
+def open_input(name: str) -> Iterator[InputFile]:
     with contextlib.ExitStack() as stack:
         path = Path(name)
         if name == STANDARD_INPUT:
             path = stack.enter_context(_spooled(sys.stdin.buffer))
         elif not path.is_file():  # A pipe. For a folder or nothing, `open` says so.
             path = stack.enter_context(_spooled(stack.enter_context(path.open("rb"))))
-        yield Source(path, compression_of(Source(path, None).head(4)))
+        yield InputFile(path, compression_of(InputFile(path, None).head(4)))
 
 
 def compression_of(head: bytes) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from ...graph.operators import Operand, Operation, OpGraph, unique_names
+from ...computation.operators import Operand, Operation, OpGraph, unique_names
 
 # FlatBuffers' Python reader verifies nothing, so damage shows as any of these.
 ERRORS: tuple[type[Exception], ...] = (

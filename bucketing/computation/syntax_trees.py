@@ -4,7 +4,7 @@ import ast
 
 import numpy as np
 
-from . import Graph
+from ..graph import Graph
 from .builder import tree_graph
 
 # A type's number is its place here, and is stored in users' files and models: only ever append.

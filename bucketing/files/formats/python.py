@@ -1,13 +1,13 @@
 """A Python file as its syntax tree."""
 
-from ..graph.syntax import ast_graph
-from .options import Reading, ReadOptions
-from .source import Source
+from ...computation.syntax_trees import ast_graph
+from ..input_file import InputFile
+from ..read_options import Reading, ReadOptions
 
 MAX_SOURCE_BYTES = 1 << 25  # Parsing takes hundreds of times as much memory.
 
 
-def read_python(source: Source, options: ReadOptions) -> Reading:
+def read_python(source: InputFile, options: ReadOptions) -> Reading:
     with source.plain_path() as path:
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise ValueError(

@@ -8,14 +8,14 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from ..graph import Graph
-from .options import Reading, ReadOptions, check_declared_nodes
-from .source import Source
+from ...graph import Graph
+from ..input_file import InputFile
+from ..read_options import Reading, ReadOptions, check_declared_nodes
 
 MIN_ENTRY_BYTES = 2
 
 
-def read_matrix_market(source: Source, options: ReadOptions) -> Reading:
+def read_matrix_market(source: InputFile, options: ReadOptions) -> Reading:
     with source.plain_path() as path, path.open("rb") as file:
         try:
             # Given a path, SciPy would go by its suffix.
@@ -45,7 +45,7 @@ class _Forward:
         self.read = file.read
 
 
-def read_sparse_npz(source: Source, options: ReadOptions) -> Reading:
+def read_sparse_npz(source: InputFile, options: ReadOptions) -> Reading:
     with source.plain_path() as path:
         try:
             matrix = scipy.sparse.load_npz(path)  # Never unpickles.

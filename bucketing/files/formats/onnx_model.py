@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ...graph.operators import Operand, Operation, OpGraph, unique_names
+from ...computation.operators import Operand, Operation, OpGraph, unique_names
 
 ERRORS: tuple[type[Exception], ...] = (DecodeError, KeyError, TypeError, ValueError)
 PLAIN_CONSTANTS = {

@@ -4,15 +4,15 @@ import tokenize
 
 import numpy as np
 
-from ..graph import Graph
-from ..graph.columns import choose_ends
-from ..graph.names import whole_numbers
-from ..graph.tables import table_ends
-from .options import TEXT_IDS_NOTE, Reading, ReadOptions
-from .source import Source
+from ...graph import Graph
+from ...tables.columns import choose_ends
+from ...tables.frames import table_ends
+from ...tables.numbering import whole_numbers
+from ..input_file import InputFile
+from ..read_options import TEXT_IDS_NOTE, Reading, ReadOptions
 
 
-def read_npy(source: Source, options: ReadOptions) -> Reading:
+def read_npy(source: InputFile, options: ReadOptions) -> Reading:
     with source.plain_path() as path:
         try:
             array = np.load(path, mmap_mode="r", allow_pickle=False)

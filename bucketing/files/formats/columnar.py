@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..graph import Graph
-from ..graph.columns import choose_ends
-from ..graph.tables import column_ends
-from .declarations import MARK, Declarations
-from .edge_table import edge_table
-from .options import Reading, ReadOptions
-from .source import Source
+from ...graph import Graph
+from ...tables.columns import choose_ends
+from ...tables.frames import column_ends
+from ..declarations import MARK, Declarations
+from ..edge_table import edge_table
+from ..input_file import InputFile
+from ..read_options import Reading, ReadOptions
 
 FEATURES = "edge_features"
 
 
-def read_parquet(source: Source, options: ReadOptions) -> Reading:
+def read_parquet(source: InputFile, options: ReadOptions) -> Reading:
     def load(file: Any) -> Reading:
         parquet = pq.ParquetFile(file)
         return _read(parquet.schema_arrow, parquet.read, options)
@@ -26,7 +26,7 @@ def read_parquet(source: Source, options: ReadOptions) -> Reading:
     return _guarded(source, load, "Parquet")
 
 
-def read_arrow(source: Source, options: ReadOptions) -> Reading:
+def read_arrow(source: InputFile, options: ReadOptions) -> Reading:
     def load(file: Any) -> Reading:
         is_stream = source.head(6) != b"ARROW1"
         table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
@@ -36,7 +36,7 @@ def read_arrow(source: Source, options: ReadOptions) -> Reading:
     return _guarded(source, load, "Arrow")
 
 
-def _guarded(source: Source, load: Callable[[Any], Reading], kind: str) -> Reading:
+def _guarded(source: InputFile, load: Callable[[Any], Reading], kind: str) -> Reading:
     with source.plain_path() as path, pa.OSFile(str(path)) as file:
         try:
             return load(file)

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..computation.orders import levels
 from ..files.atomic import replacing
 from ..graph import Graph
-from ..orders import levels
 
 MAX_LEVELS_SHOWN = 20
 MAX_NODES_SHOWN = 5

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...graph.columns import choose_ends
+from ...tables.columns import choose_ends
 from ..declarations import Declarations
-from ..options import ReadOptions
+from ..read_options import ReadOptions
 from .header import Fields, find_start, names_the_ends
-from .ids import SAVETXT, WHOLE_WITH_POINT
+from .id_kinds import SAVETXT, WHOLE_WITH_POINT
 from .syntax import BLANKS, COMMENT_MARKS, Syntax, find_syntax, starts_with_integers, usual_width
 
 SAMPLE_ROWS = 200
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Outline:
     syntax: Syntax
     skipped_lines: int
     """Comments, title and header: all that comes before the first edge."""
@@ -59,9 +59,9 @@ class Layout:
         return tuple(notes)
 
 
-def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
+def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
     marks = COMMENT_MARKS if options.comments is None else "".join(options.comments.split())
-    comments, lines = _sample(blocks, marks)
+    comments, lines = _sample(chunks, marks)
     syntax = find_syntax([line.text for line in lines], options.delimiter, marks)
     lines = [line for line in lines if syntax.is_row(line.text)] or lines
     rows = [syntax.split(line.text) for line in lines]
@@ -90,7 +90,7 @@ def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
         for fields in edges
         for end in ends
     )
-    return Layout(
+    return Outline(
         syntax=syntax,
         skipped_lines=skipped,
         width=width,
@@ -105,23 +105,23 @@ def find_layout(blocks: Iterable[bytes], options: ReadOptions) -> Layout:
     )
 
 
-def _lines(blocks: Iterable[bytes]) -> Iterator[str]:
-    for index, block in enumerate(blocks):
-        if index == 0 and CONTROL_BYTES.search(block, 0, 4096):
+def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
+    for index, chunk in enumerate(chunks):
+        if index == 0 and CONTROL_BYTES.search(chunk, 0, 4096):
             raise ValueError(
                 "it is binary, and in no known format: unpack it if it is an archive, name it "
                 "*.graph if it is a binary graph, or give --encoding utf-16 if it is such text"
             )
-        for match in re.finditer(rb"([^\r\n]*)(?:\r\n?|\n)", block):
+        for match in re.finditer(rb"([^\r\n]*)(?:\r\n?|\n)", chunk):
             yield match[1].decode(errors="replace")
 
 
-def _sample(blocks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:
+def _sample(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:
     """The first comments, and the first other lines."""
     if not marks.isascii():
         raise ValueError(f"--comments takes ASCII marks, got {marks!r}")
     comments, lines, size, syntax = [], [], 0, Syntax(",", marks)
-    for number, text in enumerate(itertools.islice(_lines(blocks), MAX_LEADING_LINES), 1):
+    for number, text in enumerate(itertools.islice(_lines(chunks), MAX_LEADING_LINES), 1):
         if syntax.is_comment(text):
             comments.append(Line(number, text.strip()[:4096]))
         elif text.strip(" \t,;"):

@@ -1,0 +1,1 @@
+"""Graphs of computations: trees, syntax and operators, with their orders and pictures."""
