@@ -6,6 +6,12 @@ It orders edges by (degree of the key, key, position) and carries payload column
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
+
+Ids: TypeAlias = NDArray[np.signedinteger[Any]]
+"""A host array of int32 or int64."""
+Floats: TypeAlias = NDArray[np.floating[Any]]
+"""A host array of float32 or float64."""
 
 Array: TypeAlias = Any
 """A contiguous one-dimensional int32 or int64 array in the backend's own memory."""
