@@ -3,20 +3,12 @@
 from functools import partial
 
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
-from bucketing_kernels.cuda.source import Tuning
+from bucketing_kernels.cuda.programs import SWEEP, Tuning
 
 from . import recipes
 from .measuring import FUNCTIONS, equal_to, median_ms
 from .workloads import Workload
 
-TUNINGS = (
-    Tuning(),
-    Tuning(threads=256, items=8),
-    Tuning(threads=512, items=4),
-    Tuning(threads=512, items=6, digit_bits=9),
-    Tuning(threads=512, items=8, digit_bits=7),
-    Tuning(blocks_per_multiprocessor=4, single_block_limit=4096),
-)
 RECIPE_BYTES_PER_EDGE = 72
 
 
@@ -85,7 +77,7 @@ def sweep(options):
     ]
     checks = [equal_to(call(), equal=cupy.array_equal) for call in calls]
     try:
-        for CupyDevice.tuning in TUNINGS:
+        for CupyDevice.tuning in SWEEP:
             times = map(timed, calls, checks)
             yield CupyDevice.tuning._asdict() | {f"{n:,} edges": next(times) for n in sizes}
     finally:

@@ -7,14 +7,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.func import debug_unwrap
 
-from bucketing_kernels.cuda.device import CupyDevice
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.cuda.device import CupyDevice, DeviceArray
+
+TORCH_DTYPES = {
+    np.dtype(name): getattr(torch, name) for name in ("int32", "int64", "float32", "float64")
+}
 
 
 class TorchDevice(CupyDevice):
     """Launches on torch's current stream, and allocates from torch, which cannot reclaim what
-    CuPy's pool holds."""
+    CuPy's pool holds.
+
+    Its arrays are plain tensors with storage. Under a `torch.func` transform every operation
+    returns a wrapper that has none, so each result is unwrapped.
+    """
+
+    def __init__(self, index: int | None = None) -> None:
+        super().__init__(torch.cuda.current_device() if index is None else index)
+        self.place = torch.device("cuda", self.index)
+
+    def adopt(self, array: object) -> DeviceArray:
+        if isinstance(array, np.ndarray):
+            array = torch.tensor(np.ascontiguousarray(array), device=self.place)
+        elif not isinstance(array, torch.Tensor):
+            with super().current():  # The producer waits on the current device's stream.
+                array = torch.from_dlpack(array)
+        return self._plain(array)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -24,20 +44,37 @@ class TorchDevice(CupyDevice):
         with super().current(), self.cupy.cuda.Stream.from_external(stream):
             yield
 
-    def adopt(self, array: Any) -> Array:
-        if isinstance(array, np.ndarray):
-            return torch.tensor(array, device=self.index)
-        if isinstance(array, torch.Tensor):
-            return array
-        with super().current():  # The producer waits on the current device's stream.
-            return torch.from_dlpack(array)
-
-    def allocate(self, count: int, dtype: np.dtype[Any]) -> Array:
-        torch_dtype = torch.int64 if dtype.itemsize == 8 else torch.int32
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         try:
-            return torch.empty(count, dtype=torch_dtype, device=self.index)
+            tensor = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.place)
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(str(error)) from error
+        array: DeviceArray = debug_unwrap(tensor)
+        return array
 
-    def address(self, array: Array) -> int:
-        return int(array.data_ptr())
+    def address(self, array: torch.Tensor) -> int:
+        address: int = array.data_ptr()
+        if address == 0 and array.numel():
+            raise TypeError(
+                f"a kernel cannot read a {type(array).__name__} that has no storage: "
+                "pass a plain tensor"
+            )
+        return address
+
+    def _plain(self, given: torch.Tensor) -> DeviceArray:
+        tensor = given.detach() if given.requires_grad else given
+        if debug_unwrap(given) is not given:
+            tensor = tensor.clone()  # Applies the changes that functionalize has deferred.
+        tensor = debug_unwrap(tensor)
+        if tensor.shape != given.shape:
+            raise TypeError(
+                "a kernel cannot read a tensor that vmap has batched: pass it with in_dims=None"
+            )
+        if hasattr(tensor, "as_tensor"):  # PyG's Index and EdgeIndex.
+            tensor = tensor.as_tensor()
+        tensor = debug_unwrap(tensor.to(self.place).resolve_neg().contiguous())
+        if tensor.data_ptr() == 0 and tensor.numel():  # Any other wrapper knows how to be copied.
+            copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.place)
+            tensor = debug_unwrap(copy.copy_(tensor))
+        array: DeviceArray = tensor
+        return array

@@ -1,125 +1,130 @@
-"""A `Device` that runs the real CUDA source on the CPU, behind the real host pipeline."""
+"""Devices that run the real CUDA source on the CPU, behind the real host code."""
 
 import contextlib
 import ctypes
-import functools
-import hashlib
-import os
+import math
 import re
-import subprocess
-import tempfile
 import threading
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from bucketing_kernels.cuda import arguments
-from bucketing_kernels.cuda.source import Tuning, cuda_source
+from bucketing_kernels.cuda.programs import Tuning
 
-FOLDER = Path(__file__).parent
-BUILD = FOLDER.parents[1] / "build" / "emulator"
-COMPILER = os.environ.get("CXX", "g++")
-SANITIZERS = ("-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover=all")
+from .building import load
+
 POISON = 0xA5
 
-# Tiny tiles and digits put every boundary within reach of small inputs.
+# Tiny tiles, digits and chunks put every boundary within reach of small inputs.
 SMALL_TILES = Tuning(
-    threads=64, items=2, digit_bits=4, blocks_per_multiprocessor=3, single_block_limit=300
+    threads=64,
+    items=2,
+    digit_bits=4,
+    blocks_per_multiprocessor=3,
+    single_block_limit=300,
+    single_kernel_limit=700,
+    reducer_threads=64,
+    fold_chunk=4,
+    fold_fan_in=4,
+    rank_thread_limit=40,
+    rank_chunk=32,
 )
 
 _one_launch_at_a_time = threading.Lock()
 
 
-def kernel_names(source):
-    plain = re.findall(r"^(?:KERNEL )?(\w+)\(Job |^KERNEL (\w+)\(Sort", source, re.MULTILINE)
-    keyed = re.findall(r"KERNEL (\w+)##Key", source)
-    keys = re.findall(r"^KERNELS_FOR\((\w+)\)", source, re.MULTILINE)
-    return ["".join(name) for name in plain] + [name + key for name in keyed for key in keys]
+class DeviceAssertionError(RuntimeError):
+    """On a GPU it would surface at the next wait, and end the process's use of CUDA."""
 
 
-def _entry_points(source):
-    """C++ that exports each kernel, and fails to compile if a struct differs from Python's."""
-    for struct in (arguments.Column, arguments.Job, arguments.Sort):
-        name = struct.__name__
-        yield f"static_assert(sizeof({name}) == {ctypes.sizeof(struct)});"
-        for field, kind in struct._fields_:
-            yield f"static_assert(offsetof({name}, {field}) == {getattr(struct, field).offset});"
-            yield f"static_assert(sizeof({name}::{field}) == {ctypes.sizeof(kind)});"
-    for name in kernel_names(source):
-        yield (
-            f'extern "C" const char* launch_{name}(const char* bytes, unsigned blocks, u64 seed)'
-            f" {{ return launch({name}, bytes, blocks, seed); }}"
-        )
-        yield f'extern "C" const char* signature_{name}() {{ return signature({name}); }}'
-
-
-@functools.cache
-def build(source, tuning, sanitize=False):
-    """The path of a shared library, which is compiled unless an earlier run left it."""
-    program = "\n".join(['#include "cuda_shim.h"', source, *_entry_points(source)])
-    flags = [*tuning.options, "-fPIC", "-fno-strict-aliasing", "-fcf-protection=none"]
-    kernel_flags = ["-O1", "-g", *SANITIZERS] if sanitize else ["-O1"]
-    runtime = [(FOLDER / name).read_text() for name in ("cuda_shim.h", "fibers.cpp")]
-
-    def compiled(suffix, key, *command):
-        path = BUILD / (hashlib.sha256(repr((key, command)).encode()).hexdigest()[:20] + suffix)
-        if not path.exists():
-            BUILD.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-                output = Path(folder, "output")
-                subprocess.run(
-                    [COMPILER, *command, "-o", output], input=program, text=True, check=True
-                )
-                output.replace(path)
-        return path
-
-    fibers = compiled(".o", runtime, *flags, "-O2", "-c", FOLDER / "fibers.cpp")
-    inputs = [fibers, "-I", FOLDER, "-x", "c++", "-"]
-    return compiled(".so", program, *flags, *kernel_flags, "-shared", *inputs)
+class Costs(NamedTuple):
+    launches: int
+    allocations: int
+    waits: int
 
 
 class EmulatedDevice:
+    """A `Device` whose arrays are NumPy's.
+
+    `log` gets the name of each kernel that is launched, "allocate" for each allocation, and "read"
+    for each wait. A failed assertion raises `DeviceAssertionError` from the launch.
+    """
+
+    index = 0
     multiprocessors = 2
 
-    def __init__(self, tuning=SMALL_TILES, source=None, sanitize=False, seed=0, memory=None):
-        self.tuning = tuning
-        self.library = ctypes.CDLL(str(build(source or cuda_source(), tuning, sanitize)))
+    def __init__(self, tuning=SMALL_TILES, fault=None, sanitize=False, seed=0, memory=None):
+        self.tuning, self.fault, self.sanitize = tuning, fault, sanitize
         self.random = np.random.default_rng(seed)
         self.free_bytes = memory
         self.log = []
 
+    def take_costs(self):
+        """What the log holds. It starts anew."""
+        allocations, waits = self.log.count("allocate"), self.log.count("read")
+        costs = Costs(len(self.log) - allocations - waits, allocations, waits)
+        self.log.clear()
+        return costs
+
+    def adopt(self, array):
+        return np.array(array, order="C")
+
     def current(self):
         return contextlib.nullcontext()
 
-    def adopt(self, array):
-        return array.copy()
+    def stream(self):
+        return 0
 
-    def allocate(self, count, dtype):
+    def allocate(self, shape, dtype):
+        return self.poisoned(np.empty(shape, dtype))
+
+    def poisoned(self, array):
+        self.log.append("allocate")
+        size = math.prod(array.shape) * array.itemsize
         if self.free_bytes is not None:
-            self.free_bytes -= count * dtype.itemsize
+            self.free_bytes -= size
             if self.free_bytes < 0:
                 raise MemoryError
-        array = np.empty(count, dtype)
-        array.view(np.uint8).fill(POISON)
+        ctypes.memset(self.address(array), POISON, size)
         return array
 
     def address(self, array):
-        return array.ctypes.data if len(array) else 0
+        assert array.flags.c_contiguous
+        return array.ctypes.data if array.size else 0
 
-    def launch(self, kernel, blocks, *structs):
-        signature, launch = (self.library[f"{name}_{kernel}"] for name in ("signature", "launch"))
+    def launch(self, program, kernel, blocks, *structs, cooperative=False):
+        is_planted = self.fault is not None and self.fault[0] in program.source()
+        library = load(program, self.sanitize, self.fault if is_planted else None)
+        signature, launch = (library[f"{name}_{kernel}"] for name in ("signature", "launch"))
         signature.restype = launch.restype = ctypes.c_char_p
         # CuPy checks neither the number of arguments nor their types.
         expected = re.findall(r"\w+", signature().decode().rpartition("=")[2])
         assert [type(struct).__name__ for struct in structs] == expected, kernel
-        assert blocks >= 1, kernel
+        assert 1 <= blocks < 2**31, kernel
         self.log.append(kernel)
         seed = ctypes.c_uint64(int(self.random.integers(2**63)))
         with _one_launch_at_a_time:
-            error = launch(b"".join(map(bytes, structs)), blocks, seed)
+            error = launch(b"".join(map(bytes, structs)), blocks, cooperative, seed)
         if error:
-            raise RuntimeError(f"{kernel}: {error.decode()}")
+            kind = DeviceAssertionError if error.startswith(b"device assertion") else RuntimeError
+            raise kind(f"{kernel}: {error.decode()}")
 
-    def read(self, address, words):
+    def read(self, address, count, dtype):
         self.log.append("read")
-        return np.frombuffer(ctypes.string_at(address, 8 * words), np.uint64)
+        return np.frombuffer(ctypes.string_at(address, count * dtype.itemsize), dtype)
+
+
+def emulated_torch_device(**options):
+    """The real `TorchDevice` on CPU tensors, with the launches and the log of `EmulatedDevice`."""
+    import torch
+
+    from bucketing.arrays.torch_device import TorchDevice
+
+    class EmulatedTorchDevice(EmulatedDevice, TorchDevice):
+        place = torch.device("cpu")
+        adopt, address = TorchDevice.adopt, TorchDevice.address
+
+        def allocate(self, shape, dtype):
+            return self.poisoned(TorchDevice.allocate(self, shape, dtype))
+
+    return EmulatedTorchDevice(**options)

@@ -1,8 +1,9 @@
 // Runs each CUDA thread as a fiber, in an order that is as unkind as the hardware may be.
 //
-// Blocks run in random order. One warp runs all the way to the next barrier before another starts,
-// and within it one lane runs all the way to the next warp operation. So a missing barrier shows
-// as a wrong result. A missing atomic cannot show, since no fiber is ever interrupted.
+// Blocks run in random order, each until it ends or sleeps for another. One warp runs all the way
+// to the next barrier before another starts, and within it one lane runs all the way to the next
+// warp operation. So a missing barrier shows as a wrong result. A missing atomic or fence cannot
+// show, since no fiber is ever interrupted.
 //
 // Compiled without sanitizers, which cannot follow __builtin_longjmp.
 
@@ -16,28 +17,35 @@
 
 #include "cuda_shim.h"
 
-Index threadIdx, blockIdx, gridDim;
+Dimension threadIdx, blockIdx, gridDim;
 extern char __start_block_shared[] __attribute__((weak)), __stop_block_shared[] __attribute__((weak));
 
 namespace {
 
 constexpr size_t STACK_BYTES = 64 * 1024;
+constexpr unsigned MOST_FIBERS = 8192;
 
-enum Waiting { IN_WARP, AT_BARRIER, AT_EXIT, WITH_PARTIAL_MASK };
+enum Waiting { IN_WARP, AT_BARRIER, ASLEEP, AT_EXIT };
 
 struct Fiber {
   void* registers[5];
+  char* stack;
   Waiting waiting;
   uint64_t passed;
 };
 
-Fiber fibers[1024];
-unsigned created;
+Fiber fibers[MOST_FIBERS];
+Fiber* block_fibers;  // Those of the running block.
+unsigned created, block_threads;
 void* scheduler[5];
 void (*body)(void*);
 void* body_argument;
 uint64_t exchanged[32];
 unsigned exchanged_votes;
+bool barrier_vote;
+const char* error;
+uint64_t steps;  // Every wait but a sleep counts as progress.
+std::mt19937_64 draw;
 
 // noipa: callers must not assume that any register survives these calls.
 __attribute__((noipa)) void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -46,9 +54,12 @@ __attribute__((noipa)) void swap_to(void** from, void** to) {
   if (!__builtin_setjmp(from)) jump(to);
 }
 
-void wait(Waiting reason) {
-  fibers[threadIdx.x].waiting = reason;
-  swap_to(fibers[threadIdx.x].registers, scheduler);
+void wait(Waiting reason, uint64_t passed = 0) {
+  Fiber& fiber = block_fibers[threadIdx.x];
+  fiber.waiting = reason;
+  fiber.passed = passed;
+  steps += reason != ASLEEP;
+  swap_to(fiber.registers, scheduler);
 }
 
 void fiber_main() {
@@ -58,81 +69,113 @@ void fiber_main() {
   }
 }
 
-__attribute__((noipa)) void create_fiber(unsigned thread) {
+__attribute__((noipa)) void create_fiber(unsigned number) {
+  block_fibers = fibers;
+  threadIdx.x = number;
+  if (!fibers[number].stack) fibers[number].stack = (char*)std::malloc(STACK_BYTES + 1024);
   ucontext_t context;
   getcontext(&context);
   // The odd stride keeps the stacks from sharing a few cache sets.
-  context.uc_stack = {.ss_sp = std::malloc(STACK_BYTES + 1024), .ss_size = STACK_BYTES + thread % 16 * 64};
+  context.uc_stack = {.ss_sp = fibers[number].stack, .ss_size = STACK_BYTES + number % 16 * 64};
   makecontext(&context, fiber_main, 0);
-  threadIdx.x = thread;
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-std::vector<unsigned> shuffled(unsigned count, std::mt19937_64& random) {
+std::vector<unsigned> shuffled(unsigned count) {
   std::vector<unsigned> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), random);
+  std::shuffle(order.begin(), order.end(), draw);
   return order;
 }
 
+void run_thread(unsigned thread) {
+  threadIdx.x = thread;
+  if (!error) swap_to(scheduler, block_fibers[thread].registers);
+}
+
+// A sleeping thread is taken to be on its way to the barrier at which the others wait.
+Waiting goal(const Fiber& fiber) { return fiber.waiting == ASLEEP ? AT_BARRIER : fiber.waiting; }
+
 // Runs a warp up to a barrier or its exit.
-const char* run_warp(unsigned warp, std::mt19937_64& random) {
-  Fiber* lanes = fibers + 32 * warp;
-  for (;;) {
-    uint64_t draw = random();
-    unsigned first = draw % 32, odd_step = draw / 32 % 32 | 1;
-    for (unsigned turn = 0; turn < 32; turn++) {
-      threadIdx.x = 32 * warp + (first + turn * odd_step) % 32;
-      swap_to(scheduler, fibers[threadIdx.x].registers);
-    }
+void run_warp(unsigned warp) {
+  Fiber* lanes = block_fibers + 32 * warp;
+  do {
+    uint64_t bits = draw();
+    unsigned first = bits % 32, odd_step = bits / 32 % 32 | 1;
+    for (unsigned turn = 0; turn < 32; turn++) run_thread(32 * warp + (first + turn * odd_step) % 32);
     exchanged_votes = 0;
-    for (unsigned lane = 0; lane < 32; lane++) {
-      if (lanes[lane].waiting == WITH_PARTIAL_MASK) return "only full masks are emulated";
-      if (lanes[lane].waiting != lanes[0].waiting) return "the lanes of a warp diverged";
+    for (unsigned lane = 0; lane < 32 && !error; lane++) {
+      if (goal(lanes[lane]) != goal(lanes[0])) error = "the lanes of a warp diverged";
       exchanged[lane] = lanes[lane].passed;
       exchanged_votes |= (unsigned)(lanes[lane].passed & 1) << lane;
     }
-    if (lanes[0].waiting != IN_WARP) return nullptr;
-  }
+  } while (!error && lanes[0].waiting == IN_WARP);
 }
 
-const char* run_block(unsigned warps, std::mt19937_64& random) {
+// Runs the block until it ends or sleeps, and returns whether it has ended.
+bool run_block() {
   std::fill(__start_block_shared, __stop_block_shared, (char)0xa5);
-  do {
-    for (unsigned warp : shuffled(warps, random)) {
-      if (const char* error = run_warp(warp, random)) return error;
+  for (;;) {
+    barrier_vote = false;
+    for (unsigned thread = 0; thread < block_threads; thread++) {
+      if (block_fibers[thread].waiting == ASLEEP) run_thread(thread);
+      if (block_fibers[thread].waiting == ASLEEP) return false;
+      barrier_vote |= block_fibers[thread].passed;
     }
-    for (unsigned warp = 0; warp < warps; warp++) {
-      if (fibers[32 * warp].waiting != fibers[0].waiting) return "some warps missed a barrier";
+    for (unsigned warp : shuffled(block_threads / 32)) run_warp(warp);
+    for (unsigned thread = 0; thread < block_threads && !error; thread += 32) {
+      if (goal(block_fibers[thread]) != goal(block_fibers[0])) error = "some warps missed a barrier";
     }
-  } while (fibers[0].waiting == AT_BARRIER);
-  return nullptr;
+    if (error || block_fibers[0].waiting == AT_EXIT) return true;
+  }
 }
 
 }  // namespace
 
-void __syncthreads() { wait(AT_BARRIER); }
+int __syncthreads_or(int vote) {
+  wait(AT_BARRIER, vote != 0);
+  return barrier_vote;
+}
+
+void __nanosleep(unsigned) { wait(ASLEEP); }
+
+void fail(const char* message) {
+  error = message;
+  wait(AT_EXIT);
+}
 
 const uint64_t* exchange(unsigned mask, uint64_t value, unsigned* votes) {
-  fibers[threadIdx.x].passed = value;
-  wait(mask == ~0u ? IN_WARP : WITH_PARTIAL_MASK);
+  if (mask != ~0u) fail("only full masks are emulated");
+  wait(IN_WARP, value);
   if (votes) *votes = exchanged_votes;
   return exchanged;
 }
 
 const char* run_grid(void (*thread)(void*), void* argument, unsigned blocks, unsigned threads,
-                     uint64_t seed) {
-  while (created < threads) create_fiber(created++);
+                     bool is_cooperative, uint64_t seed) {
+  unsigned resident = is_cooperative ? blocks * threads : threads;
+  if (resident > MOST_FIBERS) return "too many threads for a cooperative launch";
+  while (created < resident) create_fiber(created++);
   body = thread;
   body_argument = argument;
+  block_threads = threads;
   gridDim.x = blocks;
-  std::mt19937_64 random(seed);
-  for (unsigned block : shuffled(blocks, random)) {
-    blockIdx.x = block;
-    if (const char* error = run_block(threads / 32, random)) {
-      created = 0;  // These fibers are stuck in the middle of a kernel.
-      return error;
+  error = nullptr;
+  draw.seed(seed);
+  for (std::vector<unsigned> running = shuffled(blocks); !running.empty() && !error;) {
+    std::vector<unsigned> sleeping;
+    uint64_t steps_before = steps;
+    for (unsigned block : running) {
+      blockIdx.x = block;
+      block_fibers = fibers + (is_cooperative ? block * threads : 0);
+      if (error || run_block()) continue;
+      if (!is_cooperative) error = "a block waits for another, but the launch is not cooperative";
+      sleeping.push_back(block);
     }
+    if (steps == steps_before) error = "all blocks wait for each other";
+    std::shuffle(sleeping.begin(), sleeping.end(), draw);
+    running = sleeping;
   }
-  return nullptr;
+  if (error) created = 0;  // Some fibers are stuck in the middle of a kernel.
+  return error;
 }

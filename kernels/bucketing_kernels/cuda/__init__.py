@@ -1,1 +1,1 @@
-"""The CUDA backend. `pipeline` launches the kernels of `kernels.cu` through a `Device`."""
+"""The CUDA backend: C++ kernels, and the host code that launches them through a `Device`."""

@@ -1,45 +1,52 @@
-"""The structs of job.cuh, which says what each field means. Every field is eight bytes."""
+"""The structs of job.cuh and elements.cu, which say what each field means.
+
+Every number and address is eight bytes.
+"""
 
 import ctypes
 
 WORD = ctypes.c_uint64
 
 
+def words(*names: str) -> tuple[tuple[str, type[ctypes.c_uint64]], ...]:
+    return tuple((name, WORD) for name in names)
+
+
 class Column(ctypes.Structure):
-    _fields_ = (("data", WORD), ("width", WORD))
+    _fields_ = words("data", "width")
 
 
-class Job(ctypes.Structure):
+def columns(*names: str) -> tuple[tuple[str, type[Column]], ...]:
+    return tuple((name, Column) for name in names)
+
+
+class OrderJob(ctypes.Structure):
     _fields_ = (
-        ("keys", Column),
-        ("listed", Column),
-        ("first_payload", Column),
-        ("second_payload", Column),
-        ("degrees", Column),
-        ("nodes", Column),
-        ("node_counts", Column),
-        ("edge_counts", Column),
-        ("new_keys", Column),
-        ("first_column", Column),
-        ("second_column", Column),
-        ("report", WORD),
-        ("partials", WORD),
-        ("block_nodes", WORD),
-        ("bucket_starts", WORD),
-        ("edges", WORD),
-        ("low", WORD),
-        ("carries_payload", WORD),
+        *columns("keys", "listed", "first_payload", "second_payload"),
+        *columns("degrees", "nodes", "node_counts", "edge_counts"),
+        *columns("new_keys", "first_column", "second_column", "starts"),
+        *words("report", "partials", "block_nodes", "bucket_starts", "arrivals"),
+        *words("edges", "low", "carries_payload", "num_nodes", "rows"),
     )
 
 
 class Sort(ctypes.Structure):
     _fields_ = (
-        ("keys", WORD),
-        ("values", WORD),
-        ("spare_keys", WORD),
-        ("spare_values", WORD),
-        ("digit_counts", WORD),
-        ("count", WORD),
-        ("blocks", WORD),
-        ("shift", WORD),
+        *words("keys", "values", "spare_keys", "spare_values", "digit_counts"),
+        *words("count", "blocks", "shift", "counted"),
     )
+
+
+class Fill(ctypes.Structure):
+    _fields_ = (*columns("array"), *words("count", "bits"))
+
+
+class SlotJob(ctypes.Structure):
+    _fields_ = (
+        *columns("nodes", "starts", "edges", "ids", "result"),
+        *words("rows", "slots", "limit"),
+    )
+
+
+class FlagSearch(ctypes.Structure):
+    _fields_ = words("flags", "count", "first")

@@ -1,30 +1,20 @@
 // What the threads of one block do together. THREADS, ITEMS and DIGIT_BITS come from `Tuning`.
 //
 // Every stage splits its input into tiles, and gives each block one contiguous chunk of them.
-// Blocks never wait for each other: one launch counts, and the next reads those counts. So each
-// stage is also right in a grid of one block, where a barrier can stand in for a new launch.
+// Within a stage, blocks never wait for each other: one stage counts, and the next reads those
+// counts. Between two stages lies a new launch or, for a small job, a `grid_barrier`.
 //
 // Loads in unrolled loops clamp their index rather than branch. A branch would make each wait for
 // the one before, and too few bytes would be in flight to fill the memory bus.
 
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef long long i64;
-
 constexpr u32 WARPS = THREADS / 32;
 constexpr u32 TILE = THREADS * ITEMS;
-constexpr u32 ALL_LANES = 0xffffffffu;
 
 static_assert(THREADS % 32 == 0 && WARPS <= 32, "one warp must be able to scan all warps");
 static_assert(ITEMS <= 32, "a thread keeps a bit for each item in one word");
 
-#define DEVICE __device__ __forceinline__
-
 __shared__ u64 warp_results[WARPS];
 
-DEVICE u32 lane() { return threadIdx.x % 32; }
-DEVICE u32 warp() { return threadIdx.x / 32; }
 DEVICE u32 lower_lanes() { return (1u << lane()) - 1; }
 
 // A thread's item within a tile. Warps own consecutive runs, and their accesses coalesce.
@@ -94,7 +84,7 @@ DEVICE u64 block_max(u64 value) {
   return warp_max(lane() < WARPS ? warp_results[lane()] : 0);
 }
 
-// Adds up what the previous launch counted in the chunks before this block's.
+// Adds up what the previous stage counted in the chunks before this block's.
 template <class T>
 DEVICE T sum_of_earlier_blocks(const T* per_block) {
   if (blockIdx.x == 0) return 0;

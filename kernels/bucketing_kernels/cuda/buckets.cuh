@@ -18,7 +18,7 @@ DEVICE bool begins_run(const void* sorted, u32 index, u32 end) {
 }
 
 template <class Key>
-DEVICE void count_nodes(const Job& job, const Sort& items) {
+DEVICE void count_nodes(const OrderJob& job, const Sort& items) {
   u32 count = 0;
   Chunk chunk = own_chunk(items.count);
   for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
@@ -54,7 +54,7 @@ DEVICE u32 number_nodes(const Sort& items, u32 tile, u32& nodes_before, u32 (&no
 }
 
 template <class Key>
-DEVICE void find_nodes(const Job& job, const Sort& items) {
+DEVICE void find_nodes(const OrderJob& job, const Sort& items) {
   u32 nodes_before = sum_of_earlier_blocks(job.block_nodes), nodes[ITEMS];
   Chunk chunk = own_chunk(items.count);
   for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
@@ -67,11 +67,12 @@ DEVICE void find_nodes(const Job& job, const Sort& items) {
   if (blockIdx.x + 1 == gridDim.x && threadIdx.x == 0) {
     node_starts(items)[nodes_before] = items.count;
     job.report->nodes = nodes_before;
+    job.report->largest_degree = 0;
   }
 }
 
 // Writes the node sort's keys, and returns the largest degree that this block saw.
-DEVICE u64 measure_degrees(const Job& job, const Sort& items) {
+DEVICE u64 measure_degrees(const OrderJob& job, const Sort& items) {
   u32 largest = 0;
   Chunk chunk = own_chunk(job.report->nodes, THREADS);
   for (u32 node = chunk.begin + threadIdx.x; node < chunk.end; node += THREADS) {
@@ -95,7 +96,7 @@ DEVICE u64 bucket_and_degree(const Sort& nodes, u32 place) {
   return (u64)begins_run<u32>(nodes.keys, place, nodes.count) << 32 | degree;
 }
 
-DEVICE void count_buckets(const Job& job, const Sort& nodes) {
+DEVICE void count_buckets(const OrderJob& job, const Sort& nodes) {
   u64 sum = 0;
   Chunk chunk = own_chunk(nodes.count, THREADS);
   for (u32 place = chunk.begin + threadIdx.x; place < chunk.end; place += THREADS) {
@@ -105,9 +106,9 @@ DEVICE void count_buckets(const Job& job, const Sort& nodes) {
   if (threadIdx.x == 0) job.partials[blockIdx.x] = sum;
 }
 
-// Writes `nodes` and `degrees`, and replaces each node's start by how far its edges must move.
-template <class Key>
-DEVICE void place_nodes(const Job& job, const Sort& items, const Sort& nodes) {
+// Visits each sorted node with its place, and `bucket_and_degree` of all earlier nodes and its own.
+template <class Visit>
+DEVICE void scan_degrees(const OrderJob& job, const Sort& nodes, Visit visit) {
   u64 before = sum_of_earlier_blocks(job.partials), total;
   Chunk chunk = own_chunk(nodes.count, THREADS);
   for (u32 first = chunk.begin; first < chunk.end; first += THREADS) {
@@ -115,11 +116,19 @@ DEVICE void place_nodes(const Job& job, const Sort& items, const Sort& nodes) {
     u64 own = place < chunk.end ? bucket_and_degree(nodes, place) : 0;
     u64 earlier = before + block_exclusive_sum(own, total);
     before += total;
-    if (place >= chunk.end) continue;
+    if (place < chunk.end) visit(place, earlier, own);
+  }
+}
 
+// Writes `nodes`, and `degrees` or `starts`. Replaces each node's start among the items by how far
+// its edges must move.
+template <class Key>
+DEVICE void place_nodes(const OrderJob& job, const Sort& items, const Sort& nodes) {
+  scan_degrees(job, nodes, [&](u32 place, u64 earlier, u64 own) {
     u32& start = node_starts(items)[nodes.values[place]];
     store(job.nodes, place, ((const Key*)items.keys)[start] + job.low);
     start = (u32)earlier - start;
+    if (job.starts.data) return store(job.starts, place, (u32)earlier);
     u32 degree = (u32)own, buckets = (earlier + own) >> 32;
     if (own >> 32) {
       store(job.degrees, buckets - 1, degree);
@@ -130,15 +139,22 @@ DEVICE void place_nodes(const Job& job, const Sort& items, const Sort& nodes) {
       job.report->buckets = buckets;
       job.report->buckets_with_edges = buckets - (degree == 0);
     }
-  }
+  });
 }
 
-DEVICE void write_sections(const Job& job) {
+DEVICE void write_sections(const OrderJob& job) {
   Chunk chunk = own_chunk(job.report->buckets, THREADS);
   for (u32 bucket = chunk.begin + threadIdx.x; bucket < chunk.end; bucket += THREADS) {
     i64 count = job.bucket_starts[bucket + 1] - job.bucket_starts[bucket];
     store(job.node_counts, bucket, count);
     store(job.edge_counts, bucket, count * load(job.degrees, bucket));
+  }
+}
+
+DEVICE void write_unused_rows(const OrderJob& job) {
+  for (u64 row = job.report->nodes + grid_thread(); row <= job.rows; row += grid_threads()) {
+    if (row < job.rows) store(job.nodes, row, UNUSED);
+    store(job.starts, row, job.edges);
   }
 }
 
@@ -157,8 +173,8 @@ DEVICE void write_column(Column column, const u32 (&places)[ITEMS], Fetch fetch)
 }
 
 template <class Key>
-DEVICE void write_results(const Job& job, const Sort& items) {
-  write_sections(job);
+DEVICE void write_results(const OrderJob& job, const Sort& items) {
+  if (job.starts.data) write_unused_rows(job); else write_sections(job);
   if (job.edges == 0) return;
   u32 nodes_before = sum_of_earlier_blocks(job.block_nodes);
   Chunk chunk = own_chunk(items.count);

@@ -3,32 +3,70 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..ordering import Array
-from .source import Tuning, cuda_source
+from .programs import Program, Tuning
+
+
+class DeviceArray(Protocol):
+    """A contiguous array in a GPU's memory, of the library that the `Device` stands on."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def itemsize(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> Self: ...
 
 
 class Device(Protocol):
+    """A GPU, with the allocator and the stream of the caller's library."""
+
+    index: int
     tuning: Tuning
     multiprocessors: int
 
-    def allocate(self, count: int, dtype: np.dtype[Any]) -> Array:
+    def adopt(self, array: object) -> DeviceArray:
+        """A NumPy array, or any library's array on this GPU, as this device's kind of array.
+        Call it before `current()`, while each library's own stream is current."""
+
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        """The context that the methods below need."""
+
+    def stream(self) -> int:
+        """The handle of the stream that kernels run on."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """An uninitialized array. Raises `MemoryError` if there is no room."""
 
-    def address(self, array: Array) -> int: ...
+    def address(self, array: DeviceArray) -> int:
+        """It is 0 only for an empty array."""
 
-    def launch(self, kernel: str, blocks: int, *arguments: ctypes.Structure) -> None: ...
+    def launch(
+        self,
+        program: Program,
+        kernel: str,
+        blocks: int,
+        *arguments: ctypes.Structure,
+        cooperative: bool = False,
+    ) -> None:
+        """A cooperative launch runs all blocks at once, so that they may wait for each other."""
 
-    def read(self, address: int, words: int) -> Array:
-        """Wait for all launches, and return 64-bit words as an unsigned NumPy array."""
+    def read(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Wait for all launches, and copy to the host."""
 
 
 @functools.cache
-def import_cupy() -> Any:
+def import_cupy() -> ModuleType:
+    """Raises `ImportError` without CuPy, and `RuntimeError` without a GPU."""
     try:
         import cupy
     except ImportError as error:
@@ -43,11 +81,12 @@ def import_cupy() -> Any:
             f"the cuda backend found no usable GPU ({error}): install an NVIDIA driver for "
             "CuPy's CUDA version, or choose another backend"
         ) from error
-    return cupy
+    module: ModuleType = cupy
+    return module
 
 
 class CupyDevice:
-    """A GPU, with CuPy's current stream and its memory pool. Use it inside `current()`."""
+    """A `Device` with CuPy's current stream and its memory pool."""
 
     tuning = Tuning()
 
@@ -56,33 +95,44 @@ class CupyDevice:
         self.index: int = self.cupy.cuda.runtime.getDevice() if index is None else index
         self.multiprocessors = _multiprocessors(self.index)
 
+    def adopt(self, array: object) -> DeviceArray:
+        with self.cupy.cuda.Device(self.index):
+            if not isinstance(array, np.ndarray | self.cupy.ndarray):
+                array = self.cupy.from_dlpack(array)  # Unlike asarray, follows the producer.
+            # Only an upload blocks.
+            adopted: DeviceArray = self.cupy.asarray(array, order="C", blocking=True)
+        return adopted
+
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         with self.cupy.cuda.Device(self.index):
             yield
 
-    def adopt(self, array: Any) -> Array:
-        """A NumPy array, or any library's array on this GPU, as this device's kind of array."""
-        if isinstance(array, self.cupy.ndarray):
-            return array
-        with self.cupy.cuda.Device(self.index):
-            if isinstance(array, np.ndarray):
-                return self.cupy.asarray(array, blocking=True)
-            return self.cupy.from_dlpack(array)  # Unlike asarray, waits for the producer's stream.
+    def stream(self) -> int:
+        return int(self.cupy.cuda.get_current_stream().ptr)
 
-    def allocate(self, count: int, dtype: np.dtype[Any]) -> Array:
-        return self.cupy.empty(count, dtype)
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        array: DeviceArray = self.cupy.empty(shape, dtype)
+        return array
 
-    def address(self, array: Array) -> int:
+    def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
-    def launch(self, kernel: str, blocks: int, *arguments: ctypes.Structure) -> None:
+    def launch(
+        self,
+        program: Program,
+        kernel: str,
+        blocks: int,
+        *arguments: ctypes.Structure,
+        cooperative: bool = False,
+    ) -> None:
         # CuPy passes a NumPy array of one element by value.
         by_value = tuple(np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments)
-        _kernel(self.tuning, self.index, kernel)((blocks,), (self.tuning.threads,), by_value)
+        function = _function(program, self.index, kernel)
+        function((blocks,), (program.threads,), by_value, enable_cooperative_groups=cooperative)
 
-    def read(self, address: int, words: int) -> Array:
-        host, stream = np.empty(words, np.uint64), self.cupy.cuda.get_current_stream()
+    def read(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        host, stream = np.empty(count, dtype), self.cupy.cuda.get_current_stream()
         runtime = self.cupy.cuda.runtime
         runtime.memcpyAsync(
             host.ctypes.data, address, host.nbytes, runtime.memcpyDeviceToHost, stream.ptr
@@ -98,15 +148,13 @@ def _multiprocessors(index: int) -> int:
 
 
 @functools.cache
-def _opaque(struct: type[ctypes.Structure]) -> np.dtype[Any]:
+def _opaque(struct: type[ctypes.Structure]) -> np.dtype[np.void]:
     return np.dtype(f"V{ctypes.sizeof(struct)}")
 
 
 @functools.cache
-def _module(tuning: Tuning, _device_index: int) -> Any:
-    return import_cupy().RawModule(code=cuda_source(), options=tuning.options)
-
-
-@functools.cache
-def _kernel(tuning: Tuning, device_index: int, name: str) -> Any:
-    return _module(tuning, device_index).get_function(name)
+def _function(program: Program, _device_index: int, name: str) -> Callable[..., None]:
+    """CuPy compiles each source once, and keeps the result on disk."""
+    kernel = import_cupy().RawKernel(program.source(), name, program.options)
+    function: Callable[..., None] = kernel.kernel  # It leaves cooperation to each launch.
+    return function

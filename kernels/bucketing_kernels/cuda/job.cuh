@@ -5,27 +5,25 @@
 // bits, which saves a random read later. A listed node's value is LISTED.
 
 constexpr u32 LISTED = 0xffffffffu;
+constexpr i64 UNUSED = -1;
 constexpr u64 SIGN = 1ull << 63;  // Flipping it makes signed ids compare as unsigned.
-
-// int32 or int64 values, `width` bytes each. Without data, an input stands for 0, 1, 2, ...
-struct Column {
-  void* data;
-  u64 width;
-};
 
 // What the host reads back.
 struct Report {
-  u64 buckets, buckets_with_edges, nodes;
+  u64 buckets, buckets_with_edges, nodes, largest_degree;
 };
 
-struct Job {
-  Column keys, listed, first_payload, second_payload;
-  Column degrees, nodes, node_counts, edge_counts, new_keys, first_column, second_column;
+// A job with `starts` is for a layout: it writes those, `nodes` and `first_column`, and no buckets.
+struct OrderJob {
+  Column keys, listed, first_payload, second_payload;  // A payload without data is 0, 1, 2, ...
+  Column degrees, nodes, node_counts, edge_counts, new_keys, first_column, second_column, starts;
   Report* report;
-  u64* partials;      // Up to three results for each block. They follow the report in memory.
+  u64* partials;      // Up to three results for each block.
   u32* block_nodes;   // The number of nodes that begin in each block's chunk of sorted items.
   u32* bucket_starts; // Where each bucket begins in `nodes`.
+  u32* arrivals;      // For `grid_barrier`.
   u64 edges, low, carries_payload;
+  u64 num_nodes, rows;  // Of a layout.
 };
 
 // One pass of a radix sort moves `keys` and `values` to the spare arrays. Then the two swap.
@@ -36,23 +34,17 @@ struct Sort {
   u32* spare_values;
   u32* digit_counts;  // One row for each digit, one entry for each of `blocks`.
   u64 count, blocks, shift;
+  const Report* counted;  // For the sort of the nodes.
 };
 
-DEVICE i64 load(Column column, u32 index) {
-  const int* halves = (const int*)((const char*)column.data + index * column.width);
-  int low = halves[0], high = halves[column.width / 8];
-  return (u64)(u32)(column.width == 8 ? high : low >> 31) << 32 | (u32)low;
+// A job that waits for nothing learns the number of nodes on the device alone.
+DEVICE Sort with_count(const Sort& given) {
+  Sort sort = given;
+  sort.count = given.counted->nodes;
+  return sort;
 }
 
-DEVICE void store(Column column, u32 index, i64 value) {
-  if (column.width == 8) {
-    ((i64*)column.data)[index] = value;
-  } else {
-    ((int*)column.data)[index] = (int)value;
-  }
-}
-
-DEVICE u64 item_id(const Job& job, u32 item) {
+DEVICE u64 item_id(const OrderJob& job, u32 item) {
   u32 edges = job.edges;
   bool is_edge = item < edges;
   Column column = {is_edge ? job.keys.data : job.listed.data,
@@ -65,7 +57,7 @@ struct Bounds {
 };
 
 // The bounds of this block's chunk. The payload is looked at only while it might be carried.
-DEVICE Bounds chunk_bounds(const Job& job, u32 count) {
+DEVICE Bounds chunk_bounds(const OrderJob& job, u32 count) {
   u64 low = ~0ull, high = 0, payload = 0;
   Chunk chunk = own_chunk(count);
   for (u32 tile = chunk.begin; tile < chunk.end; tile += TILE) {
@@ -82,5 +74,8 @@ DEVICE Bounds chunk_bounds(const Job& job, u32 count) {
       payload = max(payload, (u64)load(job.first_payload, edge));
     }
   }
+  bool are_nodes = low >= SIGN && (high ^ SIGN) < job.num_nodes;
+  assert((!job.starts.data || chunk.begin == chunk.end || are_nodes) &&
+         "the index holds an id that is negative, or not below num_nodes");
   return {~block_max(~low), block_max(high), block_max(payload)};
 }

@@ -23,7 +23,7 @@ DEVICE u64& staged(u32 place, u64) { return stage.wide[place]; }
 // The first pass over the items reads the caller's arrays.
 template <class Key>
 struct FromInput {
-  const Job& job;
+  const OrderJob& job;
   DEVICE Key key(u32 index) const { return item_id(job, index) - job.low; }
   DEVICE u32 value(u32 index) const {
     if (index >= job.edges) return LISTED;
@@ -65,16 +65,18 @@ DEVICE void count_digits(Source<Key> source, const Sort& sort) {
   }
 }
 
-// Block `digit` makes that digit's row an inclusive sum. A row of one entry already is.
-DEVICE void scan_digit_row(const Sort& sort) {
-  u32* row = sort.digit_counts + blockIdx.x * sort.blocks;
-  u32 before = 0, total;
-  for (u32 first = 0; first < sort.blocks; first += THREADS) {
-    u32 block = first + threadIdx.x;
-    u32 count = block < sort.blocks ? row[block] : 0;
-    u32 earlier = block_exclusive_sum(count, total);
-    if (block < sort.blocks) row[block] = before + earlier + count;
-    before += total;
+// Makes each digit's row an inclusive sum. A row of one entry already is.
+DEVICE void scan_digit_rows(const Sort& sort) {
+  for (u32 digit = blockIdx.x; digit < RADIX; digit += gridDim.x) {
+    u32* row = sort.digit_counts + digit * sort.blocks;
+    u32 before = 0, total;
+    for (u32 first = 0; first < sort.blocks; first += THREADS) {
+      u32 block = first + threadIdx.x;
+      u32 count = block < sort.blocks ? row[block] : 0;
+      u32 earlier = block_exclusive_sum(count, total);
+      if (block < sort.blocks) row[block] = before + earlier + count;
+      before += total;
+    }
   }
 }
 

@@ -9,8 +9,8 @@ from bucketing_kernels import numpy_backend
 from bucketing_kernels.cuda.device import import_cupy
 from bucketing_kernels.ordering import INT64, Edges
 
-from . import cases, reference
-from .test_arrays import OnlyDLPack
+from ... import cases, reference
+from ...test_arrays import OnlyDLPack
 
 pytestmark = pytest.mark.gpu
 

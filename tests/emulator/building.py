@@ -1,0 +1,74 @@
+"""Compile a CUDA program with a C++ compiler, into a library that exports each kernel."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+BUILD = FOLDER.parents[1] / "build" / "emulator"
+COMPILER = os.environ.get("CXX", "g++")
+SANITIZERS = ("-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover=all")
+FLAGS = ("-std=c++17", "-fPIC", "-fno-strict-aliasing", "-fcf-protection=none", "-ffp-contract=off")
+
+
+def kernel_names(source):
+    plain = re.findall(r"^(?:KERNEL\(.*?\)|STAGE) (\w+)\(", source, re.MULTILINE)
+    keyed = re.findall(r"STAGE (\w+)##Key", source)
+    keys = re.findall(r"^STAGES_FOR\((\w+)\)", source, re.MULTILINE)
+    return plain + [name + key for name in keyed for key in keys]
+
+
+def _entry_points(source):
+    """C++ that exports each kernel, and fails to compile if a struct differs from Python's."""
+    for struct in ctypes.Structure.__subclasses__():
+        name = struct.__name__
+        if struct.__module__.startswith("bucketing_kernels") and f"struct {name} {{" in source:
+            yield f"static_assert(sizeof({name}) == {ctypes.sizeof(struct)});"
+            for field, kind in struct._fields_:
+                offset = getattr(struct, field).offset
+                yield f"static_assert(offsetof({name}, {field}) == {offset});"
+                yield f"static_assert(sizeof({name}::{field}) == {ctypes.sizeof(kind)});"
+    for name in kernel_names(source):
+        yield (
+            f'extern "C" const char* launch_{name}(const char* bytes, unsigned blocks, int joint,'
+            f" u64 seed) {{ return launch({name}, bytes, blocks, joint, seed); }}"
+        )
+        yield f'extern "C" const char* signature_{name}() {{ return signature({name}); }}'
+
+
+def compiled(suffix, text, *command):
+    """The path of the compiler's output for `text`, which an earlier run may have left."""
+    runtime = [(FOLDER / name).read_text() for name in ("cuda_shim.h", "fibers.cpp")]
+    key = hashlib.sha256(repr((text, runtime, command)).encode()).hexdigest()[:20]
+    path = BUILD / (key + suffix)
+    if not path.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+            output = Path(folder, "output")
+            plain = os.environ | {"LD_PRELOAD": ""}  # Under ASan, the compiler would be slow.
+            command = [COMPILER, *command, "-o", output]
+            subprocess.run(command, input=text, text=True, check=True, env=plain)
+            output.replace(path)
+    return path
+
+
+@functools.cache
+def build(program, sanitize=False, fault=None):
+    """`fault` is a pair of a piece of the source and what to plant in its place."""
+    source = program.source() if fault is None else program.source().replace(*fault)
+    text = "\n".join(['#include "cuda_shim.h"', source, *_entry_points(source)])
+    fibers = compiled(".o", "", *FLAGS, "-DTHREADS=0", "-O2", "-c", FOLDER / "fibers.cpp")
+    flags = [f"-D{name}={value}" for name, value in program.macros]
+    flags += ["-O0", "-g1", *SANITIZERS] if sanitize else ["-Og"]
+    inputs = [fibers, "-I", FOLDER, "-x", "c++", "-"]
+    return compiled(".so", text, *FLAGS, *flags, "-shared", "-Wl,-Bsymbolic", *inputs)
+
+
+@functools.cache
+def load(program, sanitize=False, fault=None):
+    return ctypes.CDLL(str(build(program, sanitize, fault)))

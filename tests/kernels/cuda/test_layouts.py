@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from bucketing_kernels.cuda.programs import Tuning
+from bucketing_kernels.cuda.target import CudaTarget
+
+from ... import cases
+from ...emulator import SMALL_TILES, DeviceAssertionError, EmulatedDevice
+from .layout_checks import assert_is_layout, check_index, check_offsets
+
+ONE_BLOCK, ONE_KERNEL, STAGES = 200, 600, 2000
+
+
+@pytest.mark.parametrize("edges", [0, 1, 127, 128, 129, 300, 301, 700, 701, 2000])
+def test_layouts(open_tuned, edges, random):
+    device = open_tuned(SMALL_TILES)
+    for shape in ("power law", "int32", "degree one", "one node", "one hub", "distinct degrees"):
+        index = cases.SHAPES[shape](random, edges)
+        for idle in (0, 3 * edges + 1):
+            num_nodes = int(index.max(initial=-1)) + 1 + idle
+            check_index(device, index, num_nodes)
+            check_offsets(device, index + idle // 2, num_nodes)
+
+
+@pytest.mark.parametrize("edges", [3000, 20_000])
+def test_the_shipped_tuning(open_tuned, edges, random):
+    index = cases.power_law(random, edges)
+    for tuning in (Tuning(), Tuning(single_kernel_limit=16384)):
+        check_index(open_tuned(tuning), index, edges)
+    check_offsets(open_tuned(Tuning()), index, edges)
+
+
+@pytest.mark.parametrize("edges", [ONE_BLOCK, ONE_KERNEL, STAGES])
+@pytest.mark.parametrize("num_nodes", [2**31 - 1, 2**31, 2**32, 2**32 + 1, 2**63 - 1])
+def test_memory_follows_the_edges(edges, num_nodes, random):
+    pool = np.append(random.integers(num_nodes, size=50), [0, num_nodes - 1])
+    check_index(EmulatedDevice(memory=100 * edges + 5000), random.choice(pool, edges), num_nodes)
+
+
+@pytest.mark.parametrize("edges", [1, ONE_BLOCK, ONE_KERNEL, STAGES])
+@pytest.mark.parametrize("wrong", [-1, 10, 2**32, 2**32 + 3, -(2**63), 2**63 - 1])
+def test_a_bad_id_is_a_device_assertion(edges, wrong, random):
+    target, index = CudaTarget(EmulatedDevice()), random.integers(10, size=edges)
+    layout = target.lay_out(index, 10)
+    index[random.integers(edges)] = wrong
+    with pytest.raises(DeviceAssertionError, match="not below num_nodes"):
+        target.lay_out(index, 10)
+    with pytest.raises(DeviceAssertionError, match="gather holds a row"):
+        target.in_slot_order(index, layout, 10)
+
+
+def test_edges_without_nodes_are_a_device_assertion():
+    with pytest.raises(DeviceAssertionError, match="not below num_nodes"):
+        CudaTarget(EmulatedDevice()).lay_out(np.zeros(3, int), 0)
+
+
+@pytest.mark.parametrize("edges", [5, STAGES])
+def test_bad_offsets_are_a_device_assertion(edges):
+    target = CudaTarget(EmulatedDevice())
+    for ptr in ([1, edges], [0, edges - 1], [0], [0, 4, 3, edges], [0, 2**32 + 1, edges]):
+        with pytest.raises(DeviceAssertionError, match="ptr must"):
+            target.lay_out_offsets(np.array(ptr), edges)
+
+
+# In stages there are seven launches, and three for each of two digits of the ids. The sort of the
+# 99 nodes fits one block, which takes two launches for each of three digits of the edge count.
+@pytest.mark.parametrize(
+    ("edges", "launches"), [(ONE_BLOCK, 1), (ONE_KERNEL, 2), (STAGES, 7 + 3 * 2 + 2 * 3)]
+)
+def test_launches_allocations_and_waits(edges, launches, random):
+    device, index = EmulatedDevice(), random.integers(99, size=edges)
+    target = CudaTarget(device)
+    layout = target.lay_out(index, 99)
+    assert device.take_costs() == (launches, 3 + 1, 0)
+    target.lay_out_offsets(np.array([0, 3, edges]), edges)
+    assert device.take_costs() == (min(launches, 2), 3 + 1, 0)
+    target.receivers(layout)
+    assert device.take_costs() == (1, 1, 0)
+    target.in_slot_order(index, layout, 99)
+    assert device.take_costs() == (1, 1, 0)
+
+
+def test_a_million_edges_take_two_launches(random):
+    device, index = EmulatedDevice(Tuning()), cases.power_law(random, 10**6)
+    assert_is_layout(CudaTarget(device).lay_out(index, 200_000), index, 200_000)
+    assert device.take_costs() == (2, 3 + 1, 0)
