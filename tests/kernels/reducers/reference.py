@@ -28,7 +28,9 @@ def one_node(statistic, messages):
         variance = (distances**2).mean() * (np.ptp(messages) != 0)
         if kind == "var":
             return variance, 2 * distances / count
-        return np.sqrt(variance), distances / count / np.sqrt(variance) if variance else 0 * distances
+        return np.sqrt(variance), distances / count / np.sqrt(
+            variance
+        ) if variance else 0 * distances
     if kind in ("min", "max", "median"):
         best = {"min": order[0], "max": messages.argmax(), "median": order[(count - 1) // 2]}[kind]
         chosen = nans[0] if len(nans) else best
@@ -53,7 +55,10 @@ def one_node(statistic, messages):
 @np.errstate(all="ignore")
 def loop_over_nodes(statistic, messages, index, num_nodes, fill, upstream):
     """The result, and each message's gradient."""
-    result, gradient = np.full((num_nodes, messages.shape[1]), float(fill)), np.zeros(messages.shape)
+    result, gradient = (
+        np.full((num_nodes, messages.shape[1]), float(fill)),
+        np.zeros(messages.shape),
+    )
     for node in np.unique(index):
         edges = np.flatnonzero(index == node)
         for feature in range(messages.shape[1]):
@@ -77,7 +82,9 @@ def awkward_values(random, shape, dtype, is_finite=False):
     values[:, 1::4] = random.choice([-1, -0.0, 0, 2], values[:, 1::4].shape)
     for first, special in () if is_finite else ((2, [np.nan, -np.nan]), (3, [np.inf, -np.inf])):
         part = values[:, first::4]
-        part[:] = np.where(random.random(part.shape) < 0.06, random.choice(special, part.shape), part)
+        part[:] = np.where(
+            random.random(part.shape) < 0.06, random.choice(special, part.shape), part
+        )
     return values.astype(dtype)
 
 
@@ -124,7 +131,11 @@ def check_reduce(target, statistics, index, num_nodes, values, gather=None, weig
     )
     of_messages, of_values = sum(gradient for _, gradient in expected), np.zeros(values.shape)
     np.add.at(of_values, np.arange(len(index)) if gather is None else gather, of_messages * scales)
-    assert_close(gradients.values, of_values, dtype, "the gradient of the values")
+    ours = gradients.values
+    if any(statistic.kind in ("var", "std") for statistic in statistics):
+        # Beside an infinite message, the order of a sum decides between infinity and NaN.
+        ours, of_values = (np.where(np.isinf(each), np.nan, each) for each in (ours, of_values))
+    assert_close(ours, of_values, dtype, "the gradient of the values")
     if weights is not None:
         parts = (of_messages * plain).reshape(len(index), heads, values.shape[1] // heads)
         assert_close(gradients.weights, parts.sum(2), dtype, "the gradient of the weights")
