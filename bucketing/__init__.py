@@ -22,6 +22,7 @@ from .reducing.levels import LevelSchedule
 from .reducing.propagation import propagate
 from .reducing.reducer import Reducer, reducer
 from .reducing.schedule import Schedule
+from .version import __version__
 
 __all__ = [
     "AST_TYPES",
@@ -37,6 +38,7 @@ __all__ = [
     "Operation",
     "Reducer",
     "Schedule",
+    "__version__",
     "ast_graph",
     "degree_bucketing",
     "deserialize_graph",

@@ -10,7 +10,17 @@ import pytest
 from .processes import ROOT
 
 # Each may import only from those before it.
-LAYERS = ["collector", "arrays", "backends", "engine", "tables", "graph", "computation", "reducing"]
+LAYERS = [
+    "version",
+    "collector",
+    "arrays",
+    "backends",
+    "engine",
+    "tables",
+    "graph",
+    "computation",
+    "reducing",
+]
 LAYERS += ["reducers", "dgl", "pyg", "files", "distributed", "command", "__main__"]
 
 

@@ -1,28 +1,30 @@
 """The `bucketing` command."""
 
 import dataclasses
-import errno
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from ..backends import Backend
 from ..computation.pictures import Colouring, to_dot
-from ..files.input_file import format_suffix
 from ..files.read_options import DEFAULT_WIDTH, Reading, ReadOptions
+from ..files.registry import format_named_by
+from ..files.sharded.manifest import JobName
 from ..files.writing import write_graph
 from ..graph import Graph
-from .drawing import print_levels, write_dot
+from ..version import __version__
+from .drawing import write_dot
 from .jobs import Request, run_job
-from .large import run_large_job
+from .large import ClusterFlags, run_large_job
+from .level_table import print_levels
 from .memory import check_fits_in_memory
-from .reading_flags import check_outputs, print_notes, read_with_progress, reads_a_graph
+from .messages import describe_error, print_notes
+from .outputs import check_outputs
+from .reading_flags import read_with_progress, reads_a_graph
 from .samples import power_law
-
-REMEDIES: dict[int | None, str] = {errno.ENOSPC: ": free some space, or write to another disk"}
-REMEDIES |= dict.fromkeys((errno.ENOENT, errno.EISDIR, errno.ENOTDIR), ": check the path")
+from .stopping import exit_on_termination
 
 app = typer.Typer(
     add_completion=False,
@@ -43,9 +45,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instea
 
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
-        from importlib.metadata import version
-
-        print(f"bucketing {version('bucketing')}")
+        print(f"bucketing {__version__}")
         raise typer.Exit
 
 
@@ -58,11 +58,11 @@ def _options(
     """Bucket a graph's nodes by degree."""
 
 
-def _dask(text: str, *names: str) -> Any:
+def _dask(text: str, *names: str) -> object:
     return typer.Option(*names, help=text, rich_help_panel="Larger than memory")
 
 
-def _add_job(name: Literal["schedule", "group"], description: str) -> None:
+def _add_job(name: JobName, description: str) -> None:
     @app.command(name, help=description)
     @reads_a_graph
     def command(
@@ -90,8 +90,8 @@ def _add_job(name: Literal["schedule", "group"], description: str) -> None:
         request = Request(name, by, backend, None if out is None else Path(out), plot, json)
         if memory or scheduler:
             check_outputs(file if Path(file).exists() else "-", plot)
-            cluster = {"memory": memory, "scheduler": scheduler, "dashboard": dashboard}
-            run_large_job(request, file, out, options, edge_ids=edge_ids, **cluster)
+            cluster = ClusterFlags(memory, scheduler, edge_ids, dashboard)
+            run_large_job(request, file, out, options, cluster)
             return
         if edge_ids or dashboard:
             raise ValueError("--edge-ids and --dashboard need --memory or --scheduler")
@@ -117,8 +117,9 @@ def convert(
 ) -> None:
     """Write a graph in another format."""
     check_outputs(file, out)
-    widths = {"edge_width": options.edge_width, "node_width": options.node_width}
-    if format_suffix(Path(file)) != ".graph":  # Then the widths are for the output alone.
+    edge_width, node_width = options.edge_width, options.node_width
+    given = format_named_by(Path(file))
+    if given is None or "edge_width" not in given.options:  # The widths are for the output alone.
         options = dataclasses.replace(options, edge_width=DEFAULT_WIDTH, node_width=DEFAULT_WIDTH)
     dropped = ",".join(drop).split(",") if drop else []
     reading = read_with_progress(file, options)
@@ -127,7 +128,7 @@ def convert(
             f"{file} has values besides the ends of its edges, which would be lost: "
             "leave them out with --drop features"
         )
-    write_graph(reading.graph, out, drop=dropped, **widths)
+    write_graph(reading.graph, out, drop=dropped, edge_width=edge_width, node_width=node_width)
     print_notes(reading.notes)
     print(f"Wrote {len(reading.graph.src):,} edges to {out}")
 
@@ -142,8 +143,9 @@ def levels(
     options: ReadOptions,
 ) -> None:
     """List the nodes in levels, each of which depends only on earlier ones."""
-    graph, notes, *_ = read_with_progress(file, options)
-    print_notes(notes)
+    reading = read_with_progress(file, options)
+    print_notes(reading.notes)
+    graph = reading.graph
     print_levels(graph.reversed() if reverse else graph, Path(file).name, json)
 
 
@@ -194,13 +196,7 @@ def selftest() -> None:
 
 def main() -> None:
     try:
-        app(prog_name="bucketing")
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {place}{error.strerror or error}{REMEDIES.get(error.errno, '')}")
-    except MemoryError as error:
-        sys.exit(
-            f"error: out of memory ({error}): schedule and group can work in parts, with --memory"
-        )
-    except (ValueError, ImportError, RuntimeError) as error:
-        sys.exit(f"error: {error}")
+        with exit_on_termination():
+            app(prog_name="bucketing")
+    except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
+        sys.exit(f"error: {describe_error(error)}")

@@ -10,7 +10,9 @@ from ..backends import Backend, numba_repays
 from ..engine import DegreeBuckets, EdgeGroups, degree_bucketing, group_edge_by_node_degree
 from ..files.read_options import Reading
 from ..files.schedules import save_schedule
+from ..files.sharded.manifest import JobName
 from ..graph import Graph
+from .messages import with_flags
 from .summary import BucketSize, print_summary
 
 SECONDS_SAVED_PER_ID = 2.5e-8
@@ -18,7 +20,7 @@ OTHER_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".parquet", ".png")
 
 
 class Request(NamedTuple):
-    job: Literal["schedule", "group"]
+    job: JobName
     by: Literal["dst", "src"]
     backend: Backend
     out: Path | None
@@ -73,7 +75,8 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
 
 
 def present(request: Request, title: str, outcome: Outcome) -> None:
-    result, edges, nodes, notes, backend, timing = outcome
+    result, edges, nodes = outcome.result, outcome.edges, outcome.nodes
+    notes = tuple(map(with_flags, outcome.notes))
     buckets = _list_buckets(result)
     if request.plot:
         from .plot import draw_buckets
@@ -86,13 +89,13 @@ def present(request: Request, title: str, outcome: Outcome) -> None:
             if name == "degrees" or "section" in name
         }
         counts = {"edges": edges, "nodes": nodes}
-        print(json.dumps(counts | sections | {"backend": backend, "notes": notes}))
+        print(json.dumps(counts | sections | {"backend": outcome.backend, "notes": notes}))
     else:
         heading = f"{title}: {edges:,} edges, {nodes:,} nodes"
-        print_summary(heading, notes, buckets, request.by, timing)
+        print_summary(heading, notes, buckets, request.by, outcome.timing)
 
 
-def _bucket(job: str, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGroups:
+def _bucket(job: JobName, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGroups:
     if job == "schedule":
         return degree_bucketing(None, graph.dst, graph.nodes, backend=backend)
     return group_edge_by_node_degree(graph.dst, graph.src, backend=backend)

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from ..files.read_options import ReadOptions
-from ..files.sharded import load_sharded
+from ..files.sharded.folder import load_sharded
 from .jobs import Outcome, Request, check_request, duration, present
 
 
@@ -18,9 +17,9 @@ from .jobs import Outcome, Request, check_request, duration, present
 def _progress() -> Iterator[Callable[[str, int, int], None]]:
     """Bars on a terminal, and otherwise a line for each finished stage."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
 
-    bars: dict[str, Any] = {}
+    bars: dict[str, TaskID] = {}
     with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
 
         def report(stage: str, done: int, total: int) -> None:
@@ -28,23 +27,20 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
                 bars[stage] = progress.add_task(stage, total=total)
             progress.update(bars[stage], completed=done)
             if progress.disable and done in (0, total):
-                print(stage + ": done" * (done > 0), file=sys.stderr, flush=True)
+                print(f"{stage}: done" if done else stage, file=sys.stderr, flush=True)
 
         yield report
 
 
-@contextlib.contextmanager
-def _exit_on_termination() -> Iterator[None]:
-    """Slurm and Docker stop a job with SIGTERM, which by default would leave the scratch files."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+class ClusterFlags(NamedTuple):
+    memory: str | None
+    scheduler: str | None
+    edge_ids: str | None
+    dashboard: bool
 
 
 def run_large_job(
-    request: Request, file: str, out: str | None, reading: ReadOptions, **cluster: Any
+    request: Request, file: str, out: str | None, reading: ReadOptions, cluster: ClusterFlags
 ) -> None:
     from ..distributed.driver import run
     from ..distributed.options import Options
@@ -57,8 +53,13 @@ def run_large_job(
         raise ValueError("with --memory or --scheduler, the backend is numba: leave --backend out")
     check_request(request)
     started = time.perf_counter()
-    with _exit_on_termination(), _progress() as report:
-        options = Options(**dataclasses.asdict(reading), **cluster, by=request.by, report=report)
+    with _progress() as report:
+        options = Options(
+            **dataclasses.asdict(reading), **cluster._asdict(), by=request.by, report=report
+        )
         summary = run(request.job, file, out, options)
     timing = f"Bucketed in {duration(time.perf_counter() - started)} on numba with Dask, into {out}"
-    present(request, Path(file).name, Outcome(load_sharded(out), *summary, "numba", timing))
+    outcome = Outcome(
+        load_sharded(out), summary.edges, summary.nodes, summary.notes, "numba", timing
+    )
+    present(request, Path(file).name, outcome)

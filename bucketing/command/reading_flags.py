@@ -1,13 +1,11 @@
-"""What the commands that read a graph share: options, progress, and keeping the input safe."""
+"""What the commands that read a graph have in common: their flags, and a progress bar."""
 
 import dataclasses
 import functools
 import inspect
-import os
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +15,7 @@ from ..files.reading import read
 
 SECONDS_BEFORE_PROGRESS = 0.4
 
-READ_OPTIONS: dict[str, tuple[Any, str]] = {
+READ_OPTIONS: dict[str, tuple[object, str]] = {
     "source": (str | None, "The column of sources: a name, or a position from 0."),
     "target": (str | None, "The column of destinations."),
     "undirected": (bool, "Add each edge's reverse."),
@@ -73,22 +71,3 @@ def read_with_progress(file: str, options: ReadOptions) -> Reading:
     finally:
         if bar.live.is_started:
             bar.stop()
-
-
-def print_notes(notes: tuple[str, ...]) -> None:
-    for note in notes:
-        print(f"Note: {note}", file=sys.stderr)
-
-
-def check_outputs(file: str, *outputs: Path | None) -> None:
-    """Before any work is done."""
-    paths = [path for path in outputs if path is not None]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ValueError(f"{paths[0]} is named for two outputs: give each its own file")
-    for path in paths:
-        if not path.resolve().parent.is_dir():
-            raise ValueError(f"{path}: there is no folder {path.parent}: create it first")
-        if path.exists():
-            source = os.fstat(0) if file == "-" else os.stat(file)
-            if os.path.samestat(source, path.stat()):
-                raise ValueError(f"{path} is the input, which is never overwritten: choose another")

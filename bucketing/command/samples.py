@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 
-def power_law(edges: int, nodes: int, seed: int = 0) -> Array:
+def power_law(edges: int, nodes: int, seed: int = 0) -> Ids:
     random = np.random.default_rng(seed)
     return random.permutation(nodes)[(nodes * random.random(edges) ** 3).astype(np.int64)]

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from bucketing_kernels.jit.threads import get_num_threads
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ..backends import Backend
 from ..engine import degree_bucketing, group_edge_by_node_degree
@@ -20,7 +20,7 @@ EXAMPLE_RESULT = [[1, 3, 0], [1, 7, 3, 0, 9], [2, 1, 2], [11, 13, 10, 12, 14], [
 def check_backends() -> bool:
     """Print a line for each backend, and return whether all that run agree."""
     print(f"Checking with {get_num_threads()} CPU threads. The first run compiles the kernels.")
-    results: dict[Backend, list[Array]] = {}
+    results: dict[Backend, list[Ids]] = {}
     all_agree = True
     backend: Backend
     for backend in ("numpy", "numba", "cuda"):
@@ -45,7 +45,7 @@ def check_backends() -> bool:
     return all_agree
 
 
-def _run_samples(backend: Backend) -> list[Array]:
+def _run_samples(backend: Backend) -> list[Ids]:
     """The example's five arrays come first."""
     message_ids, destinations, listed = map(np.array, EXAMPLE)
     arrays = list(degree_bucketing(message_ids, destinations, listed, backend=backend))

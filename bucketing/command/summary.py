@@ -25,8 +25,8 @@ def print_summary(
     print(heading)
     for note in notes:
         print(f"Note: {note}")
-    zero = f", and {idle:,} node{'s' * (idle != 1)} of degree 0" if idle else ""
-    print(f"{len(busy):,} bucket{'s' * (len(busy) != 1)} by {by}{zero}\n")
+    zero = f", and {_counted(idle, 'node')} of degree 0" if idle else ""
+    print(f"{_counted(len(busy), 'bucket')} by {by}{zero}\n")
 
     is_short = len(busy) <= MAX_SINGLE_ROWS
     groups = [
@@ -48,3 +48,7 @@ def print_summary(
             print("  ".join(["", *map(str.rjust, cells, widths), bar]).rstrip())
         print()
     print(timing)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -4,19 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..graph import Graph
 
 
 class Operand(NamedTuple):
+    """A value in an `OpGraph`: an input, a constant, or what an operation produces."""
+
     name: str
     shape: tuple[int | str | None, ...] | None = None
     """None if it is unknown. A dimension is a size, a symbol, or None."""
-    value: Any = None
+    value: NDArray[Any] | None = None
     """A NumPy array, for a constant that is stored in the model."""
 
 
 class Operation(NamedTuple):
+    """A step of an `OpGraph`, with a unique `name` and a `kind` such as "Conv"."""
+
     name: str
     kind: str
     inputs: Sequence[str | None] = ()
@@ -35,7 +40,18 @@ Named = TypeVar("Named", Operand, Operation)
 
 
 class OpGraph:
-    """Operations that read and write operands. `inputs` and `outputs` are operands' names."""
+    """Operations that read and write operands.
+
+    Args:
+        operands: every value that is read or written. The attribute is a dict by name.
+        operations: in any order, which numbers them. The attribute is a dict by name.
+        inputs: the names of the operands that the graph is given.
+        outputs: the names of those that it returns.
+        name: the graph's own name.
+
+    Raises:
+        ValueError: for a repeated name, an unknown operand, or an operand with two producers.
+    """
 
     def __init__(
         self,
@@ -78,12 +94,13 @@ class OpGraph:
         return list(self.operations)[self._producers[operand]]
 
     def operation(self, name: str) -> Operation:
+        """The operation called `name`. Raises `KeyError` if there is none."""
         if name not in self.operations:
             raise KeyError(f"there is no operation {name!r}: see `operations` for the names")
         return self.operations[name]
 
     def outputs_of(self, name: str) -> list[Operand]:
-        """The operands that an operation produces."""
+        """What the operation `name` produces. Raises `KeyError` if there is none."""
         return [self.operands[output] for output in filter(None, self.operation(name).outputs)]
 
     def dependencies(self) -> Graph:
@@ -95,7 +112,7 @@ class OpGraph:
             for operand in operation.reads
             if operand in self._producers
         ]
-        src, dst = np.array(edges, np.int64).reshape(-1, 2).T.copy()
+        src, dst = np.array(edges, np.int64).reshape(-1, 2).T
         return Graph(src, dst, names=np.array(list(self.operations), object))
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """Orders in which a graph's nodes can be computed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ..graph import Graph
 from .operators import OpGraph
@@ -14,21 +15,25 @@ NAMED_IN_A_CYCLE = 12
 
 
 class CycleError(ValueError):
-    """`nodes` are the ids along one cycle."""
+    """The graph has a cycle, and so no levels. `nodes` are the ids along one cycle."""
 
     nodes: list[int]
 
 
-class Levels(Sequence[Array]):
+class Levels(Sequence[Ids]):
     """One array of node ids for each level. They are views, made when they are asked for."""
 
-    def __init__(self, nodes: Array, bounds: Array) -> None:
+    def __init__(self, nodes: Ids, bounds: Ids) -> None:
         self.nodes, self.bounds = nodes, bounds
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Ids: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Ids]: ...
+    def __getitem__(self, index: int | slice) -> Ids | list[Ids]:
         at = range(len(self))[index]
         if isinstance(at, range):
             return [self[level] for level in at]
@@ -48,7 +53,16 @@ def as_graph(graph: Graph | OpGraph) -> Graph:
 
 
 def levels(graph: Graph | OpGraph) -> Levels:
-    """Each level holds, ascending, the nodes whose inputs are all in earlier ones."""
+    """The nodes of a `Graph`, or the operations of an `OpGraph`, in dependency levels.
+
+    Returns:
+        A sequence of id arrays. Each holds, ascending, the nodes whose inputs are all in earlier
+        ones.
+
+    Raises:
+        CycleError: if the graph has a cycle.
+        ValueError: for a two-mode graph.
+    """
     from bucketing_kernels.cpu.passes import group_by
 
     graph = as_graph(graph)
@@ -56,7 +70,7 @@ def levels(graph: Graph | OpGraph) -> Levels:
     return Levels(graph.ids_at(order), bounds)
 
 
-def level_of_each_node(graph: Graph) -> Array:
+def level_of_each_node(graph: Graph) -> Ids:
     """In the order of `graph.nodes`."""
     from bucketing_kernels.traversal import UNREACHED, node_levels
 
@@ -67,30 +81,41 @@ def level_of_each_node(graph: Graph) -> Array:
     return own
 
 
-def post_order(graph: Graph | OpGraph) -> Array:
-    """Depth-first, from each node not yet seen in node order, with successors in edge order."""
+def post_order(graph: Graph | OpGraph) -> Ids:
+    """The ids of a `Graph` or an `OpGraph` in depth-first post-order, as `(nodes,)`.
+
+    The search starts from each node not yet seen, in node order, and takes successors in edge
+    order. Cycles are allowed.
+
+    Raises:
+        ValueError: for a two-mode graph.
+    """
     from bucketing_kernels.traversal import depth_first_post_order
 
     graph = as_graph(graph)
     return graph.ids_at(depth_first_post_order(*graph.positions(), len(graph.nodes)))
 
 
-def _cycle_error(graph: Graph, src: Array, dst: Array, is_stuck: Array) -> CycleError:
+def _cycle_error(graph: Graph, src: Ids, dst: Ids, is_stuck: NDArray[np.bool_]) -> CycleError:
     """Every stuck node waits for another, so walking backwards must come round."""
     waits_for = np.empty(len(is_stuck), np.int64)
     waits_for[dst[is_stuck[src]]] = src[is_stuck[src]]
-    node, steps = int(is_stuck.argmax()), dict[int, int]()
+    node = int(is_stuck.argmax())
+    steps: dict[int, int] = {}
     while node not in steps:
-        steps[node], node = len(steps), int(waits_for[node])
-    cycle = np.array(list(steps)[steps[node] :][::-1])
+        steps[node] = len(steps)
+        node = int(waits_for[node])
+    backwards = list(steps)[steps[node] :]
+    cycle = np.array(backwards[::-1])
     ids = graph.ids_at(np.roll(cycle, -int(cycle.argmin()))).tolist()
     shown = [
         str(at) if graph.names is None else f"{at} ({graph.names[at]})"
         for at in ids[:NAMED_IN_A_CYCLE]
     ]
-    rest = [f"({len(ids) - len(shown):,} more)"] * (len(ids) > len(shown))
+    if len(ids) > len(shown):
+        shown.append(f"({len(ids) - len(shown):,} more)")
     error = CycleError(
-        f"the graph has a cycle, {' -> '.join([*shown, *rest, shown[0]])}, so it has no levels: "
+        f"the graph has a cycle, {' -> '.join([*shown, shown[0]])}, so it has no levels: "
         "remove one of those edges"
     )
     error.nodes = ids

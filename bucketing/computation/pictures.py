@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -13,14 +13,21 @@ from ..graph import Graph
 from .operators import Operand, OpGraph
 from .orders import as_graph, level_of_each_node
 
+if TYPE_CHECKING:
+    from graphviz import Digraph
+
 MAX_ITEMS = 2_000_000
 MAX_TEXT = 200
 UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
-Attributes = Callable[..., Mapping[str, Any] | None]
+Attributes = Callable[..., Mapping[str, object] | None]
 Colouring = Literal["degree", "level"]
-Parts = tuple[Iterable[Any], Iterable[Any]]
-"""Nodes as (subject, attributes), and edges as (tail, head, subject, attributes)."""
+Style = Mapping[str, object]
+DrawnNode = tuple[object, Style]
+"""What the callback gets, and the attributes that it may override."""
+DrawnEdge = tuple[int, int, tuple[object, ...], Style]
+"""The numbers of the tail and the head, the callback's arguments, and the attributes."""
+Parts = tuple[Iterable[DrawnNode], Iterable[DrawnEdge]]
 
 
 def to_dot(
@@ -29,11 +36,19 @@ def to_dot(
     node_attributes: Attributes | None = None,
     edge_attributes: Attributes | None = None,
     colour_by: Colouring | None = None,
-) -> Any:
-    """A `graphviz.Digraph`, whose `source` is the DOT text. All attribute values stay plain text.
+) -> "Digraph":
+    """A picture of `graph` as a `graphviz.Digraph`, whose `source` is the DOT text.
 
-    For a `Graph` the callbacks get a node's id and an edge's number. For an `OpGraph` they get an
-    `Operation` or `Operand`, and an edge's two such ends.
+    Args:
+        graph: a `Graph` or an `OpGraph`.
+        node_attributes: gives a dict of Graphviz attributes for a node's id or, in an `OpGraph`,
+            for an `Operation` or `Operand`. All values stay plain text.
+        edge_attributes: likewise for an edge's number or, in an `OpGraph`, for its two ends.
+        colour_by: fills the nodes by their incoming "degree" or their "level".
+
+    Raises:
+        ImportError: without the graphviz package.
+        ValueError: for over 2 million nodes and edges, or the levels of a graph with a cycle.
     """
     try:
         import graphviz
@@ -41,12 +56,12 @@ def to_dot(
         raise ImportError("pictures need the graphviz package: pip install graphviz") from error
 
     @functools.lru_cache(maxsize=4096)
-    def quoted(text: str) -> Any:
-        return graphviz.quoting.quote(graphviz.escape(_plain(text)))
+    def quoted(text: str) -> str:
+        return str(graphviz.quoting.quote(graphviz.escape(_plain(text))))
 
-    def attributes(own: dict[str, Any], callback: Attributes | None, *subject: Any) -> str:
+    def attributes(own: Style, callback: Attributes | None, *subject: object) -> str:
         if callback:
-            own = own | dict(callback(*subject) or {})
+            own = {**own, **dict(callback(*subject) or {})}
         if not own:
             return ""
         return f" [{' '.join([f'{quoted(key)}={quoted(str(own[key]))}' for key in own])}]"
@@ -109,15 +124,16 @@ def _graph_parts(graph: Graph, colour_by: Colouring | None) -> Parts:
         ),
         ((node, {"label": node, "shape": "box"}) for node in sources),
     )
-    heads: Any = np.searchsorted(graph.nodes, graph.dst)
-    tails: Any = np.searchsorted(graph.src_nodes, graph.src) + len(ids) * graph.two_mode
+    heads = np.searchsorted(graph.nodes, graph.dst)
+    first_source = len(ids) if graph.two_mode else 0
+    tails = first_source + np.searchsorted(graph.src_nodes, graph.src)
     ends = zip(tails.tolist(), heads.tolist(), strict=True)
     return nodes, ((tail, head, (edge,), {}) for edge, (tail, head) in enumerate(ends))
 
 
 def _operator_parts(graph: OpGraph, colour_by: Colouring | None) -> Parts:
     operations = list(graph.operations.values())
-    nodes: list[Any] = []
+    nodes: list[DrawnNode] = []
     for operation, fill in zip(operations, _fills(graph.dependencies(), colour_by), strict=True):
         is_generated = operation.name.startswith(operation.kind)
         label = operation.name if is_generated else f"{operation.kind}\n{operation.name}"
@@ -129,7 +145,7 @@ def _operator_parts(graph: OpGraph, colour_by: Colouring | None) -> Parts:
         nodes.append(
             (operand, {"label": _operand_label(operand), "shape": "ellipse", "style": style})
         )
-    edges: list[Any] = []
+    edges: list[DrawnEdge] = []
     for at, operation in enumerate(operations):
         for name in operation.reads:
             own = {} if name in operation.inputs else {"style": "dashed"}

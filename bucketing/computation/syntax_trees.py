@@ -21,6 +21,7 @@ _TYPE_NAMES = """
     TemplateStr Interpolation
 """
 AST_TYPES = tuple(_TYPE_NAMES.split())
+"""The name of each number in a syntax tree's `node_types`, the same under every Python."""
 _NUMBERS = {name: number for number, name in enumerate(AST_TYPES)}
 
 
@@ -29,6 +30,10 @@ def ast_graph(source: str | bytes | ast.AST, *, identifiers: bool = False) -> Gr
 
     `node_types` index `AST_TYPES`, and `names` are those types' names. With `identifiers`, a name
     goes on with the node's own identifier or constant, as in "Name total".
+
+    Raises:
+        SyntaxError: if `source` is not valid Python.
+        ValueError: if it is nested too deeply to parse, or has over 20 million nodes.
 
     >>> ast_graph("x + 1").names.tolist()
     ['Module', 'Expr', 'BinOp', 'Name', 'Load', 'Add', 'Constant']
@@ -52,9 +57,11 @@ def ast_graph(source: str | bytes | ast.AST, *, identifiers: bool = False) -> Gr
 
 def _describe(node: ast.AST) -> str:
     if isinstance(node, ast.Constant):
-        is_huge = isinstance(node.value, int) and node.value.bit_length() > 256  # repr may refuse.
-        return f"Constant {hex(node.value) if is_huge else repr(node.value)}"  # type: ignore[arg-type]
-    words = (value for _, value in ast.iter_fields(node) if isinstance(value, str))
+        value = node.value
+        if isinstance(value, int) and value.bit_length() > 256:  # repr may refuse.
+            return f"Constant {hex(value)}"
+        return f"Constant {value!r}"
+    words = (field for _, field in ast.iter_fields(node) if isinstance(field, str))
     return " ".join([type(node).__name__, *words])
 
 

@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import dask
 import dask.utils
@@ -15,7 +15,7 @@ from distributed.comm import get_address_host
 from bucketing_kernels.jit.threads import THREADS_VARIABLE, get_num_threads
 
 from ..collector import collect_rarely
-from .options import Options, Report
+from .options import Options, Report, SchedulerChoice
 
 DRIVER_BYTES = 350_000_000  # This process, with the scheduler.
 WORKER_BYTES = 350_000_000  # Python, Dask, Arrow and Numba, before any data.
@@ -24,19 +24,22 @@ MIN_ROWS = 1_000_000
 MAX_ROWS = 16_000_000
 LEAST_PER_WORKER = WORKER_BYTES + MIN_ROWS * BYTES_PER_ROW
 LOOPBACK = "127.0.0.1"
-PAUSE_SHARE = 0.8  # Dask pauses a worker at this share of its memory limit.
+PAUSE_FRACTION = 0.8  # Dask pauses a worker at this fraction of its memory limit.
 ASSUMED_LIMIT = 1 << 33
 
-Arguments = Sequence[tuple[Any, ...]]
+Arguments = Sequence[tuple[object, ...]]
+Result = TypeVar("Result")
 
 
 class Workers(NamedTuple):
-    client: Any
+    client: Client
     rows: int
     """The most that a task may hold."""
     report: Report
 
-    def run(self, stage: str, function: Any, calls: Arguments, lazy: Arguments = ()) -> list[Any]:
+    def run(
+        self, stage: str, function: Callable[..., Result], calls: Arguments, lazy: Arguments = ()
+    ) -> list[Result]:
         """`function(*call, *computed)` for each call, where Dask computes those of `lazy`."""
         # Dask would search every plain argument for its own collections.
         delayed = [
@@ -50,7 +53,7 @@ class Workers(NamedTuple):
                 results[future.key] = future.result()
                 self.report(stage, len(results), len(calls))
         except KilledWorker:
-            raise MemoryError(f"workers kept dying while {stage.lower()}: raise --memory") from None
+            raise MemoryError(f"workers kept dying while {stage.lower()}: raise `memory`") from None
         except CancelledError:
             raise ConnectionError(
                 f"the cluster went away while {stage.lower()}: start it, and run this again"
@@ -61,8 +64,9 @@ class Workers(NamedTuple):
         return [results[future.key] for future in futures]
 
 
-def _call(prepared: tuple[Any, tuple[Any, ...]], *computed: Any) -> Any:
-    return prepared[0](*prepared[1], *computed)
+def _call(prepared: tuple[Callable[..., Result], tuple[object, ...]], *computed: object) -> Result:
+    function, arguments = prepared
+    return function(*arguments, *computed)
 
 
 @contextlib.contextmanager
@@ -88,10 +92,10 @@ def _parse_memory(memory: int | str) -> int:
     try:
         return int(dask.utils.parse_bytes(memory))
     except ValueError:
-        raise ValueError(f"--memory must be a size such as 2GB, got {memory!r}") from None
+        raise ValueError(f"`memory` must be a size such as 2GB, got {memory!r}") from None
 
 
-def _start_local(stack: contextlib.ExitStack, budget: int, dashboard: bool) -> tuple[Any, int]:
+def _start_local(stack: contextlib.ExitStack, budget: int, dashboard: bool) -> tuple[Client, int]:
     _check_budget(budget, DRIVER_BYTES + LEAST_PER_WORKER)
     workers = max(min(get_num_threads(), (budget - DRIVER_BYTES) // (2 * WORKER_BYTES)), 1)
     each = (budget - DRIVER_BYTES) // workers
@@ -99,7 +103,7 @@ def _start_local(stack: contextlib.ExitStack, budget: int, dashboard: bool) -> t
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
-            memory_limit=int(each / PAUSE_SHARE),
+            memory_limit=int(each / PAUSE_FRACTION),
             host=LOOPBACK,
             # Dask serves HTTP even without a dashboard, by default on every interface.
             dashboard_address=f"{LOOPBACK}:0",
@@ -122,13 +126,13 @@ def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _join(stack: contextlib.ExitStack, scheduler: Any) -> Any:
+def _join(stack: contextlib.ExitStack, scheduler: SchedulerChoice) -> Client:
     if scheduler is None:
         try:
             return get_client()
         except ValueError:
             raise ValueError(
-                "give --memory to start a local cluster, or --scheduler to use one"
+                "give `memory` to start a local cluster, or `scheduler` to use one"
             ) from None
     if isinstance(scheduler, str):
         get_address_host(scheduler)  # A client would try a malformed address for a minute.
@@ -137,14 +141,14 @@ def _join(stack: contextlib.ExitStack, scheduler: Any) -> Any:
     return stack.enter_context(Client(scheduler, set_as_default=False))
 
 
-def _rows_on(client: Any, budget: int | None) -> int:
+def _rows_on(client: Client, budget: int | None) -> int:
     threads = client.nthreads()
     limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
-    each = int(PAUSE_SHARE * min(limit or ASSUMED_LIMIT for limit in limits.values()))
+    each = int(PAUSE_FRACTION * min(limit or ASSUMED_LIMIT for limit in limits.values()))
     if each < LEAST_PER_WORKER:
         raise ValueError(
             "the workers have too little memory: start each with a limit of "
-            f"{LEAST_PER_WORKER / PAUSE_SHARE / 1e6:.0f}MB or more"
+            f"{LEAST_PER_WORKER / PAUSE_FRACTION / 1e6:.0f}MB or more"
         )
     if budget is not None:
         _check_budget(budget, LEAST_PER_WORKER * len(threads))
@@ -155,7 +159,7 @@ def _rows_on(client: Any, budget: int | None) -> int:
 def _check_budget(budget: int, least: int) -> None:
     if budget < least:
         raise ValueError(
-            f"the memory budget is too small: give --memory {least / 1e6:.0f}MB or more"
+            f"the memory budget is too small: give `memory='{least / 1e6:.0f}MB'` or more"
         )
 
 

@@ -1,16 +1,24 @@
 """Run the three stages of `tasks` on a cluster."""
 
+import io
 import os
+import zlib
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bucketing_kernels.ordering import INT32, INT32_MAX, INT64
 
+from ..files.atomic import PathName
 from ..files.declarations import Declarations
-from ..files.sharded import SEGMENTS, open_location
+from ..files.file_systems import open_location
+from ..files.sharded.folder import SEGMENTS
+from ..files.sharded.manifest import EDGE_FIELDS, JobName, Manifest
+from ..files.sharded.shards import PAGE, Records, pages_name
 from . import checks, partitions, tasks
 from .cluster import Workers, connect
-from .inputs import file_input, frame_input
-from .listing import list_files
+from .inputs import DaskFrame, file_input, frame_input
+from .listing import Listing, list_files
 from .options import Options
 from .output import Output
 from .splits import Input, Wanted
@@ -23,12 +31,14 @@ class Summary(NamedTuple):
     notes: tuple[str, ...]
 
 
-def run(job: str, edges: Any, out: Any, options: Options) -> Summary:
+def run(job: JobName, edges: PathName | DaskFrame, out: PathName, options: Options) -> Summary:
     output = Output(*open_location(out))
-    listing = None
+    given: Listing | DaskFrame
     if isinstance(edges, str | os.PathLike):  # A wrong path fails before a cluster starts.
-        listing = list_files(edges, (output.system, output.folder))
-    elif not (hasattr(edges, "to_delayed") and hasattr(edges, "columns")):
+        given = list_files(edges, output.system, output.folder)
+    elif isinstance(edges, DaskFrame):
+        given = edges
+    else:
         raise TypeError(
             f"edges must be a path, a URL or a Dask DataFrame, got {type(edges).__name__}: "
             "what fits in memory goes to bucketing.degree_bucketing"
@@ -38,7 +48,9 @@ def run(job: str, edges: Any, out: Any, options: Options) -> Summary:
     with output, connect(options) as workers:
         output.check_shared(workers.client)
         wanted = Wanted(options.for_reading(), options.edge_ids, workers.rows)
-        found = frame_input(edges, wanted) if listing is None else file_input(listing, wanted)
+        found = (
+            file_input(given, wanted) if isinstance(given, Listing) else frame_input(given, wanted)
+        )
         declared = checks.apply_options(found.declared, options)
         context = Context(
             system=output.system,
@@ -55,8 +67,11 @@ def run(job: str, edges: Any, out: Any, options: Options) -> Summary:
         edge_count = sum(piece.rows for piece in pieces if piece.kind != "listed")
         dtype = INT64 if edge_count > INT32_MAX or any(own.is_wide for own in pieces) else INT32
         shards = _partition(workers, context, pieces, numbers_edges=options.edge_ids is None)
-        node_count = _bucket(workers, context, shards, dtype)
-        output.commit({"job": job, "edges": edge_count, "nodes": node_count, "dtype": dtype.name})
+        node_count, tables = _bucket(workers, context, shards, dtype)
+        checksums = {name: _save_table(context, name, table) for name, table in tables.items()}
+        output.commit(
+            Manifest(output.data_name, job, edge_count, node_count, dtype.name, checksums)
+        )
     return Summary(edge_count, node_count, (*found.notes, *output.notes()))
 
 
@@ -83,17 +98,36 @@ def _partition(
     calls, edges = [], 0
     for piece in pieces:
         first_edge = edges if numbers_edges and piece.kind != "listed" else None
-        calls.append((context, piece._replace(sample=None), first_edge, splitters))
-        edges += piece.rows * (piece.kind != "listed")
+        calls.append((context, piece._replace(sample=np.empty(0, np.int64)), first_edge, splitters))
+        if piece.kind != "listed":
+            edges += piece.rows
     offsets = workers.run("Partitioning", tasks.sort_piece, calls)
     context.system.rm(f"{context.scratch}/staged", recursive=True)
     return list(partitions.plan_shards(pieces, offsets, splitters, context.rows))
 
 
-def _bucket(workers: Workers, context: Context, shards: list[partitions.Shard], dtype: Any) -> int:
-    """Returns the number of nodes."""
+def _bucket(
+    workers: Workers, context: Context, shards: list[partitions.Shard], dtype: np.dtype[Any]
+) -> tuple[int, dict[str, Records]]:
+    """The number of nodes, and the tables that describe the shards, by file name."""
     calls = [(context, at, shard.edges, shard.listed, dtype) for at, shard in enumerate(shards)]
-    segments = partitions.list_segments(shards, workers.run("Bucketing", tasks.bucket_shard, calls))
-    kept = segments[segments["degree"] > 0] if context.job == "group" else segments
-    tasks.save(context, f"{context.data}/{SEGMENTS}", kept)
-    return int(segments["nodes"].sum())
+    results = workers.run("Bucketing", tasks.bucket_shard, calls)
+    segments = partitions.list_segments(shards, results)
+    fields = EDGE_FIELDS[context.job]
+    if context.job == "group":
+        tables = {SEGMENTS: segments[segments["degree"] > 0]}
+    else:
+        tables = {SEGMENTS: segments}
+        fields += ("nids",)
+    for field in fields:
+        pages = [result.pages[field] for result in results]
+        tables[pages_name(field)] = np.concatenate([np.empty(0, PAGE), *pages])
+    return int(segments["nodes"].sum()), tables
+
+
+def _save_table(context: Context, name: str, table: Records) -> int:
+    """Returns the file's checksum."""
+    content = io.BytesIO()
+    np.save(content, table)
+    context.system.pipe_file(f"{context.data}/{name}", content.getvalue())
+    return zlib.crc32(content.getvalue())

@@ -4,19 +4,22 @@ import glob
 import os
 import re
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fsspec.implementations.local import LocalFileSystem
 
-from ..files.sharded import open_location
+from ..files.atomic import PathName
+from ..files.file_systems import FileSystem, open_location
+from ..files.registry import COMPRESSION_SUFFIXES, WRITTEN_SUFFIXES
 
 HIDDEN = re.compile(r"/(\.|_[^/=]*(/|$))")  # As in Spark, a folder such as _day=1 is data.
-ENDINGS = re.compile(r"(\.(csv|tsv|txt|edges|parquet|graph|gz|bz2|zst|bak)|~)+$", re.IGNORECASE)
+SUFFIXES = (*WRITTEN_SUFFIXES, *COMPRESSION_SUFFIXES, ".bak", "~")
+ENDINGS = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})+$", re.IGNORECASE)
 USE_A_PATTERN = "choose the files with a quoted pattern, such as 'edges/*.csv'"
 
 
 class Listing(NamedTuple):
-    system: Any
+    system: FileSystem
     root: str
     """The file, the folder, or the folder in which a pattern begins."""
     files: list[str]
@@ -27,7 +30,7 @@ class Listing(NamedTuple):
         return re.findall(r"/([^/=]+)=[^/]*(?=/)", name[len(self.root) :])
 
 
-def list_files(location: Any, out: tuple[Any, str]) -> Listing:
+def list_files(location: PathName, out_system: FileSystem, out: str) -> Listing:
     """Without those that tools hide, such as `_SUCCESS`. None may be where the result goes."""
     system, path = open_location(location)
     if not system.exists(path) and glob.has_magic(path):
@@ -40,8 +43,8 @@ def list_files(location: Any, out: tuple[Any, str]) -> Listing:
     files = [name for match in matches for name in _files_below(system, match, root)]
     if not files:
         raise ValueError(f"{path} gives no files: check the path")
-    if out[0] == system:
-        _check_apart(system, out[1], [*folders, *files])
+    if out_system == system:
+        _check_apart(system, out, [*folders, *files])
     seen: dict[str, str] = {}
     for name in files:
         if (twin := seen.setdefault(ENDINGS.sub("", _resolved(system, name)), name)) != name:
@@ -49,7 +52,7 @@ def list_files(location: Any, out: tuple[Any, str]) -> Listing:
     return Listing(system, root, sorted(set(files), key=_natural))
 
 
-def _files_below(system: Any, path: str, root: str) -> list[str]:
+def _files_below(system: FileSystem, path: str, root: str) -> list[str]:
     if HIDDEN.search(path, len(root)):
         return []
     if not system.isdir(path):
@@ -63,17 +66,17 @@ def _files_below(system: Any, path: str, root: str) -> list[str]:
     return names
 
 
-def _resolved(system: Any, name: str) -> str:
+def _resolved(system: FileSystem, name: str) -> str:
     return os.path.realpath(name) if isinstance(system, LocalFileSystem) else name
 
 
-def _check_apart(system: Any, out: str, inputs: list[str]) -> None:
+def _check_apart(system: FileSystem, out: str, inputs: list[str]) -> None:
     own, *paths = (f"{_resolved(system, name)}/" for name in (out, *inputs))
     if any(own.startswith(path) or path.startswith(own) for path in paths):
         raise ValueError(
-            f"{out} overlaps the input, which is never written to: choose another --out"
+            f"{out} overlaps the input, which is never written to: choose another `out`"
         )
 
 
-def _natural(name: str) -> list[Any]:
+def _natural(name: str) -> list[int | str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]

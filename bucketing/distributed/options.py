@@ -2,27 +2,46 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ..files.read_options import ReadOptions
+from ..files.read_options import ReadKeywords, ReadOptions
 from ..tables.columns import ColumnChoice
 from .splits import NEEDS_INTEGERS
 
-Report = Callable[[str, int, int], None]
+if TYPE_CHECKING:
+    from distributed import Client
+    from distributed.deploy import Cluster
+
+Report: TypeAlias = Callable[[str, int, int], object]
+SchedulerChoice: TypeAlias = "str | Cluster | Client | None"
+
+
+class RunKeywords(ReadKeywords, total=False):
+    """The fields of `Options`, as keyword arguments."""
+
+    by: Literal["dst", "src"]
+    edge_ids: ColumnChoice
+    memory: int | str | None
+    scheduler: SchedulerChoice
+    dashboard: bool
+    partition_edges: int | None
+    report: Report | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Options(ReadOptions):
-    """Those of `read_graph`, and the following."""
+    """The options of a distributed run: those of `read_graph`, and the following."""
 
     by: Literal["dst", "src"] = "dst"
+    """The end whose degree counts."""
     edge_ids: ColumnChoice = None
     """The column of edge ids. By default they are row numbers."""
     memory: int | str | None = None
     """For all processes together. Without `scheduler`, a local cluster is started."""
-    scheduler: Any = None
+    scheduler: SchedulerChoice = None
     """An address, a cluster or a `Client`. With neither this nor `memory`, the current client."""
     dashboard: bool = False
+    """Whether a local cluster serves Dask's dashboard, on loopback."""
     partition_edges: int | None = None
     """Overrides what follows from the memory."""
     report: Report | None = None

@@ -5,23 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
-from ..files.sharded import SEGMENT
-from .tasks import Piece, Rows
+from ..files.sharded.folder import SEGMENT
+from ..files.sharded.shards import Records
+from .tasks import Piece, ShardResult, Span
 
 SAMPLES_PER_PARTITION = 1024
 
 
 class Shard(NamedTuple):
-    edges: Rows
-    listed: Rows
+    edges: list[Span]
+    listed: list[Span]
     hub_degree: int = 0
-    """If the shard is a share of one node's edges, that node's whole degree."""
+    """If the shard is a portion of one node's edges, that node's whole degree."""
     continues_hub: bool = False
 
 
-def choose_splitters(samples: Sequence[Array], step: int) -> Array:
+def choose_splitters(samples: Sequence[Ids], step: int) -> Ids:
     """Where each partition but the first begins. A heavy id gets one to itself."""
     sample = np.sort(np.concatenate([np.empty(0, np.int64), *samples]))
     ids, counts = np.unique(sample, return_counts=True)
@@ -30,48 +31,49 @@ def choose_splitters(samples: Sequence[Array], step: int) -> Array:
 
 
 def plan_shards(
-    pieces: Sequence[Piece], offsets: Sequence[Array], splitters: Array, rows: int
+    pieces: Sequence[Piece], offsets: Sequence[Ids], splitters: Ids, rows: int
 ) -> Iterator[Shard]:
     starts = [-(2**63), *splitters.tolist(), 2**63]
     for part in range(len(starts) - 1):
-        edges: Rows = []
-        listed: Rows = []
+        edges: list[Span] = []
+        listed: list[Span] = []
         for piece, own in zip(pieces, offsets, strict=True):
             if own[part] < own[part + 1]:
-                (listed if piece.kind == "listed" else edges).append(
-                    (piece.name, int(own[part]), int(own[part + 1]))
-                )
+                spans = listed if piece.kind == "listed" else edges
+                spans.append(Span(piece.name, int(own[part]), int(own[part + 1])))
         degree = sum(stop - start for _, start, stop in edges)
         if degree > rows and starts[part + 1] == starts[part] + 1:
-            for at, share in enumerate(_shares(edges, rows)):
-                yield Shard(share, [], degree, continues_hub=at > 0)
+            for at, portion in enumerate(_portions(edges, rows)):
+                yield Shard(portion, [], degree, continues_hub=at > 0)
         elif edges or listed:
             yield Shard(edges, listed)
 
 
-def _shares(edges: Rows, rows: int) -> list[Rows]:
-    shares: list[Rows] = []
+def _portions(edges: list[Span], rows: int) -> list[list[Span]]:
+    portions: list[list[Span]] = []
     room = 0
     for name, start, stop in edges:
         if stop - start > room:
-            shares.append([])
+            portions.append([])
             room = rows
-        shares[-1].append((name, start, stop))
+        portions[-1].append(Span(name, start, stop))
         room -= stop - start
-    return shares
+    return portions
 
 
-def list_segments(shards: Sequence[Shard], results: Sequence[tuple[Array, Array]]) -> Array:
+def list_segments(shards: Sequence[Shard], results: Sequence[ShardResult]) -> Records:
     """Each shard's run of each degree. Shards ascend in id, so a stable sort gives our order."""
     tables = [np.empty(0, SEGMENT)]
-    for number, (shard, (degrees, nodes)) in enumerate(zip(shards, results, strict=True)):
-        table, edges = np.zeros(len(degrees), SEGMENT), degrees.astype(np.int64) * nodes
-        table["degree"], table["shard"] = shard.hub_degree or degrees, number
-        table["nodes"], table["first_node"] = (
-            0 if shard.continues_hub else nodes,
-            nodes.cumsum() - nodes,
-        )
-        table["edges"], table["first_edge"] = edges, edges.cumsum() - edges
+    for number, (shard, result) in enumerate(zip(shards, results, strict=True)):
+        nodes = result.node_counts
+        edges = result.degrees.astype(np.int64) * nodes
+        table = np.zeros(len(nodes), SEGMENT)
+        table["degree"] = shard.hub_degree or result.degrees
+        table["shard"] = number
+        table["first_node"] = nodes.cumsum() - nodes
+        table["nodes"] = 0 if shard.continues_hub else nodes
+        table["first_edge"] = edges.cumsum() - edges
+        table["edges"] = edges
         tables.append(table)
     segments = np.concatenate(tables)
     return segments[np.lexsort((segments["degree"], segments["degree"] == 0))]

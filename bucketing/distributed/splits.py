@@ -1,32 +1,41 @@
-"""*Splits* are parts of an edge list that one task reads, batch by batch, in order."""
+"""*Splits* are parts of an edge list that one task reads, chunk by chunk, in order."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from bucketing_kernels.ordering import Ids
+
 from ..files.declarations import Declarations
+from ..files.file_systems import FileSystem
 from ..files.input_file import compression_of
 from ..files.read_options import ReadOptions
 from ..files.text.header import names_the_ends
+from ..tables.arrow import to_numpy
 from ..tables.columns import ColumnChoice, choose_ends, is_name
+from ..tables.frames import ids_or_text
 
 NEEDS_INTEGERS = (
     "a graph larger than memory needs integer ids: cast them if they are digits, or number the "
     "nodes first"
 )
 
-IdColumns = tuple[Any, ...]
+CHUNK_ROWS = 1 << 18
+
+IdColumns: TypeAlias = tuple[Ids, ...]
 """`src`, `dst` and, if a column is named for them, the edge ids."""
 
 
 class Split(NamedTuple):
     name: str
     read: Callable[..., Iterator[IdColumns]]
-    arguments: tuple[Any, ...] = ()
+    arguments: tuple[object, ...] = ()
     """For `read`. A Dask partition among them arrives computed."""
     may_start_with_counts: bool = False
+    declared_edges: int = 0
+    """What a comment in its file gives as the number of edges."""
 
 
 class Columns(NamedTuple):
@@ -43,12 +52,16 @@ class Columns(NamedTuple):
             return choose_ends(header, len(header), options.source, options.target)
         return None
 
+    def chosen(self, edge_ids: ColumnChoice) -> tuple[int, ...]:
+        """The positions of `IdColumns`."""
+        return self.ends if edge_ids is None else (*self.ends, self.of_edge_ids(edge_ids))
+
     def of_edge_ids(self, edge_ids: ColumnChoice) -> int:
         try:
             return choose_ends(self.header, self.width, edge_ids, self.ends[0])[0]
         except ValueError:
             raise ValueError(
-                f"--edge-ids {edge_ids!r} must name a column besides the ends"
+                f"`edge_ids={edge_ids!r}` must name a column besides the ends"
             ) from None
 
 
@@ -78,15 +91,22 @@ class Wanted(NamedTuple):
         return self._replace(first=first, edge_ids=edge_ids)
 
 
-def open_stream(system: Any, name: str) -> Any:
+def integer_column(column: pa.ChunkedArray) -> Ids:
+    column = ids_or_text(column)
+    if not pa.types.is_integer(column.type):
+        raise ValueError(f"it has a column of text, such as '{column[0]}', but {NEEDS_INTEGERS}")
+    return to_numpy(column.combine_chunks())
+
+
+def open_stream(system: FileSystem, name: str) -> pa.NativeFile:
     return pa.input_stream(system.open(name, "rb"), compression=compression(system, name))
 
 
-def compression(system: Any, name: str) -> str | None:
+def compression(system: FileSystem, name: str) -> str | None:
     return compression_of(read_bytes(system, name, 0, 4))
 
 
-def read_bytes(system: Any, name: str, start: int, stop: int) -> Any:
+def read_bytes(system: FileSystem, name: str, start: int, stop: int) -> bytes:
     """Unlike `cat_file`, this means the same on every store, and may reach past the end."""
     with system.open(name, "rb", cache_type="none") as file:
         file.seek(start)

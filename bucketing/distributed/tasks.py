@@ -6,25 +6,30 @@
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bucketing_kernels.cpu import scheduler
 from bucketing_kernels.cpu.ranks import split_by
-from bucketing_kernels.ordering import Array, Edges, index_dtype
+from bucketing_kernels.ordering import Edges, Ids, index_dtype
 
-from ..files.sharded import EDGE_FIELDS, read_rows, shard_path
-from ..graph import Graph
+from ..files.file_systems import FileSystem
+from ..files.sharded.manifest import EDGE_FIELDS, JobName
+from ..files.sharded.shards import Records, list_pages, read_rows, shard_path
+from ..graph.nodes import distinct_ids
 from .splits import IdColumns, faults_of
+
+PieceKind: TypeAlias = Literal["edges", "reverse", "listed"]
+"""Edges as read, their reverses, or nodes that count even if they get no message."""
 
 
 class Context(NamedTuple):
-    system: Any
+    system: FileSystem
     scratch: str
     data: str
-    job: str
+    job: JobName
     rows: int
     """The most in a piece, and the aim for a partition."""
     sample_rate: float
@@ -35,11 +40,10 @@ class Context(NamedTuple):
 
 class Piece(NamedTuple):
     name: str
-    kind: str
-    """One of "edges", "reverse" edges and "listed" nodes."""
+    kind: PieceKind
     rows: int
     columns: int
-    sample: Array
+    sample: Ids
     bounds: tuple[tuple[int, int], ...]
     """The lowest and highest id of each column."""
     is_wide: bool
@@ -47,7 +51,7 @@ class Piece(NamedTuple):
     first_row: tuple[int, ...]
 
 
-def save(context: Context, path: str, array: Array) -> None:
+def save(context: Context, path: str, array: Ids) -> None:
     """Under a name of its own first, since a worker that was given up on may still be writing."""
     partial = f"{path}.{secrets.token_hex(4)}"
     with context.system.open(partial, "wb") as file:
@@ -56,24 +60,30 @@ def save(context: Context, path: str, array: Array) -> None:
     context.system.mv(partial, path)
 
 
-def stage(context: Context, number: int, name: str, read: Any, *argument: Any) -> list[Piece]:
+def stage(
+    context: Context,
+    number: int,
+    name: str,
+    read: Callable[..., Iterator[IdColumns]],
+    *argument: object,
+) -> list[Piece]:
     pieces: list[Piece] = []
 
-    def write(kind: str, columns: Sequence[Array]) -> None:
+    def write(kind: PieceKind, columns: Sequence[Ids]) -> None:
         if len(columns[0]):
             pieces.append(_write_piece(context, f"{number}-{len(pieces)}", kind, columns))
 
-    def batches() -> Iterator[IdColumns]:
+    def chunks() -> Iterator[IdColumns]:
         with faults_of(name):
             yield from read(*argument)
 
-    for src, dst, *ids in _regrouped(batches(), context.rows):
+    for src, dst, *ids in _regrouped(chunks(), context.rows):
         keys, others = (src, dst) if context.by_src else (dst, src)
         write("edges", [keys, others, *ids])
         if context.undirected:
             write("reverse", [others[keys != others], keys[keys != others]])
         elif context.lists_other_ends:
-            write("listed", [Graph(others, others, two_mode=True).nodes])
+            write("listed", [distinct_ids((others,))])
     return pieces
 
 
@@ -82,29 +92,29 @@ def stage_nodes(context: Context, number: int, nodes: range) -> Piece:
     return _write_piece(context, f"nodes-{number}", "listed", [ids])
 
 
-def _regrouped(batches: Iterator[IdColumns], rows: int) -> Iterator[list[Array]]:
+def _regrouped(chunks: Iterator[IdColumns], rows: int) -> Iterator[list[Ids]]:
     """Columns of exactly `rows` rows, and then of those that are left."""
     waiting: list[IdColumns] = []
 
-    def joined() -> list[Array]:
+    def joined() -> list[Ids]:
         columns = list(map(np.concatenate, zip(*waiting, strict=True)))
         waiting.clear()
         return columns
 
     room = rows
-    for batch in batches:
-        while len(batch[0]) >= room:
-            waiting.append(tuple(column[:room] for column in batch))
-            batch, room = tuple(column[room:] for column in batch), rows
+    for chunk in chunks:
+        while len(chunk[0]) >= room:
+            waiting.append(tuple(column[:room] for column in chunk))
+            chunk, room = tuple(column[room:] for column in chunk), rows
             yield joined()
-        if len(batch[0]):
-            waiting.append(batch)
-            room -= len(batch[0])
+        if len(chunk[0]):
+            waiting.append(chunk)
+            room -= len(chunk[0])
     if waiting:
         yield joined()
 
 
-def _write_piece(context: Context, name: str, kind: str, columns: Sequence[Array]) -> Piece:
+def _write_piece(context: Context, name: str, kind: PieceKind, columns: Sequence[Ids]) -> Piece:
     bounds = tuple((int(column.min()), int(column.max())) for column in columns)
     is_wide = not all(np.can_cast(column.dtype, np.int32) for column in columns)
     # A schedule needs the other ends only to check them.
@@ -127,15 +137,17 @@ def _write_piece(context: Context, name: str, kind: str, columns: Sequence[Array
     )
 
 
-def sort_piece(context: Context, piece: Piece, first_edge: int | None, splitters: Array) -> Array:
+def sort_piece(context: Context, piece: Piece, first_edge: int | None, splitters: Ids) -> Ids:
     """Returns each partition's offset. With `first_edge`, the edges are numbered from there."""
 
-    def column(at: int) -> Array:
+    def column(at: int) -> Ids:
         return read_rows(
             context.system, f"{context.scratch}/staged/{piece.name}.{at}", 0, piece.rows
         )
 
     keys = column(0)
+    order: Ids
+    offsets: Ids
     order, offsets = split_by(keys, splitters)
     for at in range(piece.columns):
         save(
@@ -150,28 +162,40 @@ def sort_piece(context: Context, piece: Piece, first_edge: int | None, splitters
     return offsets
 
 
-Rows = list[tuple[str, int, int]]
-"""Pieces by name, each with a start and a stop."""
+class Span(NamedTuple):
+    """Some rows of a sorted piece."""
+
+    piece: str
+    start: int
+    stop: int
+
+
+class ShardResult(NamedTuple):
+    degrees: Ids
+    node_counts: Ids
+    pages: dict[str, Records]
+    """Each field's checksums."""
 
 
 def bucket_shard(
-    context: Context, shard: int, edges: Rows, listed: Rows, dtype: Any
-) -> tuple[Array, Array]:
-    """Returns the shard's degrees and its number of nodes of each."""
-
-    def column(rows: Rows, at: int) -> Array:
+    context: Context, shard: int, edges: list[Span], listed: list[Span], dtype: np.dtype[Any]
+) -> ShardResult:
+    def column(spans: list[Span], at: int) -> Ids:
         parts = [
-            read_rows(context.system, f"{context.scratch}/{name}.{at}", *span)
-            for name, *span in rows
+            read_rows(context.system, f"{context.scratch}/{piece}.{at}", start, stop)
+            for piece, start, stop in spans
         ]
         return np.concatenate([np.empty(0, np.int32), *parts])
 
     is_group = context.job == "group"
-    payloads = tuple(column(edges, at) for at in range(1, 2 + is_group))
+    payloads = (column(edges, 1), column(edges, 2)) if is_group else (column(edges, 1),)
     result = scheduler.order_edges(
-        Edges(column(edges, 0), payloads, column(listed, 0), dtype, is_group)
+        Edges(column(edges, 0), payloads, column(listed, 0), dtype, with_keys=is_group)
     )
     fields = dict(zip(EDGE_FIELDS[context.job], result.columns, strict=True))
-    for field, array in (fields if is_group else fields | {"nids": result.nodes}).items():
-        save(context, shard_path(context.data, shard, field), array)
-    return result.degrees, result.node_counts
+    if not is_group:
+        fields["nids"] = result.nodes
+    for field, ids in fields.items():
+        save(context, shard_path(context.data, shard, field), ids)
+    pages = {field: list_pages(shard, ids) for field, ids in fields.items()}
+    return ShardResult(result.degrees, result.node_counts, pages)

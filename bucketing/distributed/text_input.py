@@ -5,10 +5,11 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import IO
 
 import numpy as np
 
+from ..files.file_systems import FileSystem
 from ..files.text import faults
 from ..files.text.chunks import (
     CHUNK_BYTES,
@@ -43,7 +44,7 @@ Chunks = Callable[[int, int | None], Iterator[bytes]]
 """One file's chunks, from one byte up to another."""
 
 
-def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
+def plan_text(system: FileSystem, name: str, wanted: Wanted) -> Input:
     options = wanted.options
     chunks: Chunks = partial(_chunks, system, name, options.encoding)
     if wanted.first is None:
@@ -73,7 +74,12 @@ def plan_text(system: Any, name: str, wanted: Wanted) -> Input:
             cuts += range(first_edge.end() + step, size, step)
     may_have_counts = header is None and options.header is None
     splits = [
-        Split(name, partial(_read_text, chunks, outlines, start, stop), (), may_have_counts)
+        Split(
+            name,
+            partial(_read_text, chunks, outlines, start, stop),
+            may_start_with_counts=may_have_counts,
+            declared_edges=outline.declared.edges,
+        )
         for start, stop in zip(cuts, [*cuts[1:], None], strict=True)
     ]
     return Input(splits, outline.declared, columns, outline.notes)
@@ -83,14 +89,16 @@ def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Ou
     """It has a header that shows the ends, or else goes on where the part before left off."""
 
     def read_as(has_header: bool | None, ends: tuple[int, int] = first.ends) -> Outline:
-        changes: dict[str, Any] = {"header": has_header, "source": ends[0], "target": ends[1]}
-        return find_outline(chunks(0, None), dataclasses.replace(wanted.options, **changes))
+        options = dataclasses.replace(
+            wanted.options, header=has_header, source=ends[0], target=ends[1]
+        )
+        return find_outline(chunks(0, None), options)
 
     if first.header and all(NUMBER.fullmatch(first.header[end]) for end in first.ends):
         if (own := read_as(True)).header != first.header:
             raise ValueError(
                 "the first file's header is numbers, so this one's first row may be a header or "
-                "an edge: put # before every header, and leave --header out"
+                "an edge: put # before every header, and leave `header` out"
             )
         return own
     for has_header in () if wanted.options.header is False else (None, True):
@@ -109,7 +117,7 @@ def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Ou
 
 
 def _chunks(
-    system: Any, name: str, encoding: str | None, start: int, stop: int | None
+    system: FileSystem, name: str, encoding: str | None, start: int, stop: int | None
 ) -> Iterator[bytes]:
     is_whole = not start and stop is None
     with open_stream(system, name) if is_whole else system.open(name, "rb") as file:
@@ -119,7 +127,7 @@ def _chunks(
 class _Lines:
     """The lines that begin after byte `start` and up to byte `stop`, as a stream."""
 
-    def __init__(self, file: Any, start: int, stop: int | None) -> None:
+    def __init__(self, file: IO[bytes], start: int, stop: int | None) -> None:
         self.file = file
         self.stop = None if stop is None else self._next_line(stop)
         file.seek(start and self._next_line(start))
@@ -132,7 +140,7 @@ class _Lines:
             raise ValueError(f"the line at byte {position:,} is over {MAX_LINE_BYTES:,} bytes long")
         return position + (end.end() if end else len(data))
 
-    def read(self, size: int) -> Any:
+    def read(self, size: int) -> bytes:
         return self.file.read(
             size if self.stop is None else min(size, self.stop - self.file.tell())
         )
@@ -160,5 +168,6 @@ def _integers(chunk: bytes, outline: Outline) -> IdColumns:
     numbering = Numbering()
     numbering.add(parsed.texts)
     src, dst, names = numbering.finish()
-    values: Any = integer_values(src, dst, names, no_text=NEEDS_INTEGERS)
+    values = integer_values(src, dst, names, no_text=NEEDS_INTEGERS)
+    assert values is not None, "with no_text, text is an error"
     return values[src], values[dst]

@@ -1,1 +1,1 @@
-"""Graphs and schedules on disk. Each format has a module; `reading` and `writing` list them."""
+"""Graphs and schedules on disk. `registry` lists the formats, and each has a module."""

@@ -5,9 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bucketing_kernels.ordering import Array
+import numpy as np
+from numpy.typing import NDArray
+
+from bucketing_kernels.ordering import Ids
 
 from ..graph import Graph
+from ..graph.edge_list import Rows
+from ..graph.frozen import freeze
 from .read_options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
 
 MARK = "bucketing"
@@ -36,14 +41,15 @@ class Declarations:
             if counts := SNAP_COUNTS.fullmatch(comment):
                 found.edges = int(counts[1])
         if comments and (kind := KONECT_KIND.fullmatch(comments[0])):
-            found.two_mode, found.undirected = (kind[1].lower() == name for name in ("bip", "sym"))
+            found.two_mode = kind[1].lower() == "bip"
+            found.undirected = kind[1].lower() == "sym"
             if len(comments) > 1 and (counts := KONECT_COUNTS.fullmatch(comments[1])):
                 found.edges, sources, destinations = map(int, counts.groups())
                 if found.two_mode:
                     found.src_nodes = range(1, sources + 1)
-                found.nodes = range(
-                    1, (destinations if found.two_mode else max(sources, destinations)) + 1
-                )
+                    found.nodes = range(1, destinations + 1)
+                else:
+                    found.nodes = range(1, max(sources, destinations) + 1)
         return found
 
     @classmethod
@@ -52,10 +58,7 @@ class Declarations:
             stored = json.loads(text)
             if stored["version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
-            nodes, src_nodes = (
-                range(*stored[side][:2]) if side in stored else None
-                for side in ("nodes", "src_nodes")
-            )
+            nodes, src_nodes = (_side(stored.get(side)) for side in ("nodes", "src_nodes"))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"its '{MARK}' line cannot be read ({error}): upgrade bucketing, or remove the line"
@@ -87,13 +90,15 @@ class Declarations:
 
     def reading(
         self,
-        src: Array,
-        dst: Array,
-        names: Array | None,
+        src: Ids,
+        dst: Ids,
+        names: NDArray[np.object_] | None,
         options: ReadOptions,
-        edge_features: Array | None = None,
+        edge_features: Rows | None = None,
     ) -> Reading:
+        """The graph of what a reader found. It takes the arrays over."""
         self.check_edge_count(len(src))
+        src, dst = freeze(src), freeze(dst)
         if names is None:
             for side in (self.nodes, self.src_nodes):
                 check_declared_nodes(side.stop - side.start if side else 0, len(src), options)
@@ -101,11 +106,18 @@ class Declarations:
         elif self.two_mode:
             raise ValueError("a two-mode graph needs integer ids: number the nodes of each side")
         else:
-            graph = Graph(src, dst, names=names)
+            graph = Graph(src, dst, names=freeze(names))
         if edge_features is not None:
-            graph = graph.replace(edge_features=edge_features)
+            graph = graph.replace(edge_features=freeze(edge_features))
         notes: tuple[str, ...] = () if names is None else (TEXT_IDS_NOTE,)
         if self.undirected:
             notes += ("the file is undirected, so each edge's reverse was added",)
             return Reading(graph.undirected(), notes, is_symmetric=True)
         return Reading(graph, notes)
+
+
+def _side(bounds: Sequence[int] | None) -> range | None:
+    if bounds is None:
+        return None
+    first, stop = bounds
+    return range(first, stop)

@@ -7,14 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 STANDARD_INPUT = "-"
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 COMPRESSIONS |= {b"BZh%d" % level: "bz2" for level in range(1, 10)}
-COMPRESSION_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class InputFile:
     compression: str | None
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[tuple[Any, Callable[[], int]]]:
+    def open(self) -> Iterator[tuple[IO[bytes], Callable[[], int]]]:
         """The decompressed stream, and a function that says how much of the file has been read."""
         with self.path.open("rb", buffering=0) as file:
             if self.compression is None:
@@ -76,9 +75,3 @@ def _spooled(stream: IO[bytes]) -> Iterator[Path]:
         with path.open("wb") as copy:
             shutil.copyfileobj(stream, copy, 1 << 20)
         yield path
-
-
-def format_suffix(path: Path) -> str:
-    """The suffix in lower case, looking past that of a compression."""
-    is_compressed = path.suffix.lower() in COMPRESSION_SUFFIXES
-    return (path.with_suffix("") if is_compressed else path).suffix.lower()

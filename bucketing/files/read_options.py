@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from ..computation.operators import OpGraph
 from ..graph import Graph
@@ -14,9 +14,27 @@ FREE_DECLARED_NODES = 20_000_000
 DECLARED_NODES_PER_EDGE = 100
 
 
+class ReadKeywords(TypedDict, total=False):
+    """The keyword arguments of `read_graph`, which describes each."""
+
+    source: ColumnChoice
+    target: ColumnChoice
+    undirected: bool
+    num_nodes: int | None
+    text_ids: bool
+    header: bool | None
+    delimiter: str | None
+    comments: str | None
+    encoding: str | None
+    edge_width: int
+    node_width: int
+    identifiers: bool
+    progress: Callable[[int, int], None] | None
+
+
 @dataclass(frozen=True)
 class ReadOptions:
-    """The keyword arguments of `read_graph`. docs/formats.md describes each."""
+    """`ReadKeywords` with their defaults."""
 
     source: ColumnChoice = None
     target: ColumnChoice = None
@@ -34,7 +52,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.num_nodes is not None and not 0 <= self.num_nodes <= MAX_NUM_NODES:
-            raise ValueError(f"--num-nodes must be from 0 to {MAX_NUM_NODES:,}")
+            raise ValueError(f"`num_nodes` must be from 0 to {MAX_NUM_NODES:,}")
 
 
 class Reading(NamedTuple):
@@ -42,7 +60,7 @@ class Reading(NamedTuple):
     notes: tuple[str, ...] = ()
     """What the reader decided, for a person to check."""
     has_unread_values: bool = False
-    """Whether the file has further columns or matrix values."""
+    """Whether the file has further columns, matrix values or NetworkX's attributes."""
     is_symmetric: bool = False
     """Whether the file is undirected, and so each edge's reverse is there already."""
     operators: OpGraph | None = None
@@ -58,5 +76,5 @@ def check_declared_nodes(nodes: int, edges: int, options: ReadOptions) -> None:
     if nodes > max(limit, options.num_nodes or 0):
         raise ValueError(
             f"it declares {nodes:,} nodes, but the limit for its {edges:,} edges is {limit:,}: "
-            "correct the header, or confirm the count with --num-nodes"
+            "correct the header, or confirm the count with `num_nodes`"
         )

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ..graph import Graph
 from .atomic import PathName, replacing
-from .formats.binary import binary_pieces
 from .read_options import DEFAULT_WIDTH
+from .registry import COMPRESSION_SUFFIXES, WRITTEN_SUFFIXES, format_suffix
+from .write_options import WriteOptions
 
-DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".edges": "\t"}
-SUFFIXES = (*DELIMITERS, ".parquet", ".graph")
 DROPPABLE = ("features", "names", "nodes")
 
 
@@ -22,50 +21,53 @@ def write_graph(
     edge_width: int = DEFAULT_WIDTH,
     node_width: int = DEFAULT_WIDTH,
 ) -> None:
-    """Write text, Parquet or the binary format, all or nothing.
+    """Write a graph as text, Parquet or the binary format, all or nothing.
 
-    What the format cannot hold raises `ValueError`, unless `drop` lists it: "features", "names"
-    or "nodes" (those without edges). The widths are those of `serialize_graph`.
+    Args:
+        graph: what to write.
+        path: its suffix names the format, and a further `.gz`, `.bz2` or `.zst` compresses.
+        drop: what to leave out, of "features", "names" and "nodes" (those without edges).
+        edge_width: in the binary format, the zeros that stand for an edge's missing features.
+        node_width: likewise for a node.
+
+    Raises:
+        OSError: if the file cannot be written. An earlier one is then left whole.
+        ValueError: if the format cannot hold something that `drop` does not list.
     """
     import pyarrow as pa
 
-    from .input_file import COMPRESSION_SUFFIXES, format_suffix
-
     suffix = format_suffix(Path(path))
     compression = COMPRESSION_SUFFIXES.get(Path(path).suffix.lower())
-    if suffix not in SUFFIXES:
-        raise ValueError(f"{path}: the suffix names the format: use one of {', '.join(SUFFIXES)}")
+    if suffix not in WRITTEN_SUFFIXES:
+        known = ", ".join(WRITTEN_SUFFIXES)
+        raise ValueError(f"{path}: the suffix names the format: use one of {known}")
+    options = WriteOptions(suffix, edge_width, node_width)
     try:
         graph = _without(graph, {drop} if isinstance(drop, str) else set(drop))
         with replacing(path) as file, contextlib.ExitStack() as stack:
             if compression:
                 file = stack.enter_context(pa.CompressedOutputStream(file, compression))
-            if suffix == ".graph":
-                for piece in binary_pieces(graph, edge_width, node_width):
-                    file.write(piece)
-            elif suffix == ".parquet":
-                from .formats.columnar import write_parquet
-
-                write_parquet(graph, file)
-            else:
-                from .text.writer import write_text
-
-                write_text(graph, file, DELIMITERS[suffix])
+            WRITTEN_SUFFIXES[suffix].write(graph, file, options)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
 def _without(graph: Graph, drop: set[str]) -> Graph:
     if unknown := drop - set(DROPPABLE):
-        raise ValueError(f"--drop takes {', '.join(DROPPABLE)}, got {min(unknown)!r}")
+        raise ValueError(f"`drop` takes {', '.join(DROPPABLE)}, got {min(unknown)!r}")
     if "features" in drop:
         graph = graph.replace(node_types=None, edge_features=None, node_features=None)
     if "names" in drop:
         graph = graph.replace(names=None)
-    if "nodes" in drop:
-        per_node = {name: getattr(graph, name) for name in ("names", "node_types", "node_features")}
-        graph = graph.replace(nodes=None, src_nodes=None, **dict.fromkeys(per_node))
-        if kept := {name: rows[graph.nodes] for name, rows in per_node.items() if rows is not None}:
-            src, dst = graph.positions()
-            graph = graph.replace(src=src, dst=dst, **kept)
-    return graph
+    return _without_isolated_nodes(graph) if "nodes" in drop else graph
+
+
+def _without_isolated_nodes(graph: Graph) -> Graph:
+    bare = Graph(graph.src, graph.dst, edge_features=graph.edge_features, two_mode=graph.two_mode)
+    per_node = (graph.names, graph.node_types, graph.node_features)
+    if all(rows is None for rows in per_node):
+        return bare
+    # Rows belong to the nodes 0, 1, 2, ..., so those that remain are numbered again.
+    names, types, features = (None if rows is None else rows[bare.nodes] for rows in per_node)
+    src, dst = bare.positions()
+    return bare.replace(src=src, dst=dst, names=names, node_types=types, node_features=features)

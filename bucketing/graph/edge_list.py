@@ -4,48 +4,99 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ..arrays.ids import IdArray
 from ..tables.columns import ColumnChoice
+from .frozen import check_file_unchanged, freeze, frozen_copy, is_mapped_for_reading
 from .nodes import (
     Nodes,
     check_ends,
     counts_from_zero,
     declared_nodes,
-    host_ids,
     list_nodes,
+    own_ids,
     positions_among,
-    read_only,
 )
+
+Rows: TypeAlias = NDArray[Any]
+"""A row for each node or each edge, of the user's own type."""
+Names: TypeAlias = ArrayLike | Sequence[Hashable]
+
+
+class GraphArguments(TypedDict, total=False):
+    """The arguments of `Graph`, as keywords."""
+
+    src: IdArray
+    dst: IdArray
+    nodes: Nodes | None
+    names: Names | None
+    node_types: ArrayLike | None
+    edge_features: ArrayLike | None
+    node_features: ArrayLike | None
+    src_nodes: Nodes | None
+    two_mode: bool
+
+
+class SparseMatrix(Protocol):
+    """Any of SciPy's sparse matrices and arrays."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def tocoo(self) -> Any: ...
+
+
+class NetworkXGraph(Protocol):
+    """Any of NetworkX's four classes of graphs."""
+
+    def __iter__(self) -> Iterator[Hashable]: ...
+    def is_directed(self) -> bool: ...
+    @property
+    def edges(self) -> Any: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class Graph:
-    """Edge `i` goes from node `src[i]` to node `dst[i]`. All arrays are read-only NumPy arrays.
+    """An immutable edge list: edge `i` goes from node `src[i]` to node `dst[i]`.
 
-    `nodes` declares the nodes, as a count or as ids; by default they are the ids that occur.
-    In a two-mode graph `nodes` is the destination side, and `src_nodes` the source side.
-    `names`, `node_types` and `node_features` have a row for each of the nodes 0, 1, 2, ..., and
-    `edge_features` has one for each edge.
+    A graph keeps its own copy of what it is given, as read-only NumPy arrays. Only features in a
+    file that is mapped for reading stay where they are.
+
+    Args:
+        src: `(edges,)` integer ids, of any array library or as a list.
+        dst: `(edges,)`, likewise.
+        nodes: the nodes, as a count or as ids. By default they are the ids that occur. In a
+            two-mode graph they are the destination side.
+        names: `(nodes,)`, for a one-mode graph with the nodes 0, 1, 2, ...
+        node_types: `(nodes,)`, likewise.
+        edge_features: `(edges, ...)`.
+        node_features: `(nodes, ...)`, for the same graphs as `names`.
+        src_nodes: the source side, given like `nodes`. It makes the graph two-mode.
+        two_mode: whether sources and destinations are different nodes, whatever their ids.
+
+    Raises:
+        TypeError: if ids are not integers.
+        ValueError: if lengths disagree, or an end is not among the declared nodes.
 
     >>> Graph([0, 0, 7], [1, 7, 1]).nodes.tolist()
     [0, 1, 7]
     """
 
-    src: Array
-    dst: Array
-    names: Array | None
-    node_types: Array | None
-    edge_features: Array | None
-    node_features: Array | None
+    src: Ids
+    dst: Ids
+    names: Rows | None
+    node_types: Rows | None
     two_mode: bool
-    declared_nodes: range | Array | None
-    declared_src_nodes: range | Array | None
+    declared_nodes: range | Ids | None
+    declared_src_nodes: range | Ids | None
+    _edge_features: Rows | None
+    _node_features: Rows | None
 
     def __init__(
         self,
@@ -53,62 +104,100 @@ class Graph:
         dst: IdArray,
         nodes: Nodes | None = None,
         *,
-        names: Any = None,
-        node_types: Any = None,
-        edge_features: Any = None,
-        node_features: Any = None,
+        names: Names | None = None,
+        node_types: ArrayLike | None = None,
+        edge_features: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
         src_nodes: Nodes | None = None,
         two_mode: bool = False,
     ) -> None:
-        src, dst = host_ids("src", src), host_ids("dst", dst)
-        if len(src) != len(dst):
-            raise ValueError(f"src has {len(src):,} entries but dst has {len(dst):,}")
+        own_src, own_dst = own_ids("src", src), own_ids("dst", dst)
+        if len(own_src) != len(own_dst):
+            raise ValueError(f"src has {len(own_src):,} entries but dst has {len(own_dst):,}")
         two_mode = two_mode or src_nodes is not None
-        nodes = declared_nodes("nodes", nodes)
-        if isinstance(names, list | tuple) and not all(type(name) is int for name in names):
-            names = np.fromiter(names, object, len(names))
-        per_node = {"names": names, "node_types": node_types, "node_features": node_features}
+        per_node = {
+            "names": _own_rows("names", _name_array(names)),
+            "node_types": _own_rows("node_types", node_types),
+            "node_features": _own_rows("node_features", node_features),
+        }
+        declared = declared_nodes("nodes", nodes)
         for name, rows in per_node.items():
             if rows is not None:
-                nodes = range(len(rows)) if nodes is None else nodes
-                if two_mode or not isinstance(nodes, range) or nodes.start:
+                declared = range(len(rows)) if declared is None else declared
+                if two_mode or not isinstance(declared, range) or declared.start:
                     raise ValueError(f"{name} needs a one-mode graph with the nodes 0, 1, 2, ...")
-                per_node[name] = _rows(name, rows, len(nodes), "nodes")
-        src_nodes = declared_nodes("src_nodes", src_nodes) if two_mode else nodes
-        check_ends("src", src, src_nodes)
-        check_ends("dst", dst, nodes)
-        if edge_features is not None:
-            edge_features = _rows("edge_features", edge_features, len(src), "edges")
-        vars(self).update(per_node, src=src, dst=dst, edge_features=edge_features)
-        vars(self).update(two_mode=two_mode, declared_nodes=nodes, declared_src_nodes=src_nodes)
+                _check_length(name, rows, len(declared), "nodes")
+        declared_src = declared_nodes("src_nodes", src_nodes) if two_mode else declared
+        check_ends("src", own_src, declared_src)
+        check_ends("dst", own_dst, declared)
+        per_edge = _own_rows("edge_features", edge_features)
+        if per_edge is not None:
+            _check_length("edge_features", per_edge, len(own_src), "edges")
+        vars(self).update(
+            src=own_src,
+            dst=own_dst,
+            names=per_node["names"],
+            node_types=per_node["node_types"],
+            two_mode=two_mode,
+            declared_nodes=declared,
+            declared_src_nodes=declared_src,
+            _edge_features=per_edge,
+            _node_features=per_node["node_features"],
+        )
+
+    @property
+    def edge_features(self) -> Rows | None:
+        """`(edges, ...)`. Raises `ValueError` if they lie in a file that has changed."""
+        check_file_unchanged(self._edge_features)
+        return self._edge_features
+
+    @property
+    def node_features(self) -> Rows | None:
+        """`(nodes, ...)`. Raises `ValueError` if they lie in a file that has changed."""
+        check_file_unchanged(self._node_features)
+        return self._node_features
 
     @functools.cached_property
-    def nodes(self) -> Array:
-        """Ascending. Pass them as `recv_ids` to get the zero bucket."""
+    def nodes(self) -> Ids:
+        """`(nodes,)` ascending ids. Pass them as `recv_ids` to get the zero bucket."""
         ends = (self.dst,) if self.two_mode else (self.src, self.dst)
         return list_nodes(self.declared_nodes, ends)
 
     @functools.cached_property
-    def src_nodes(self) -> Array:
+    def src_nodes(self) -> Ids:
+        """The ascending ids of a two-mode graph's source side, and otherwise `nodes`."""
         return list_nodes(self.declared_src_nodes, (self.src,)) if self.two_mode else self.nodes
 
-    def positions(self) -> tuple[Array, Array]:
-        """`src` and `dst` as contiguous indices into `nodes`."""
+    def positions(self) -> tuple[Ids, Ids]:
+        """`src` and `dst` as contiguous indices into `nodes`, each `(edges,)`.
+
+        Raises:
+            ValueError: for a two-mode graph.
+        """
         if self.two_mode:
             raise ValueError("the sides of a two-mode graph share id numbers: shift one side's ids")
         return positions_among(self.nodes, self.src, self.dst)
 
-    def ids_at(self, positions: Array) -> Array:
+    def ids_at(self, positions: Ids) -> Ids:
+        """The ids of the nodes at `positions` in `nodes`, in the same shape."""
         return positions if counts_from_zero(self.nodes) else self.nodes[positions]
 
-    def replace(self, **changes: Any) -> Graph:
-        """A graph with some of the constructor's arguments changed."""
-        fields = ("src", "dst", "names", "node_types", "edge_features", "node_features", "two_mode")
-        arguments = {name: getattr(self, name) for name in fields}
-        arguments["nodes"] = self.declared_nodes
+    def replace(self, **changes: Unpack[GraphArguments]) -> Graph:
+        """A graph with some of the constructor's arguments changed, and with its errors."""
+        arguments = GraphArguments(
+            src=self.src,
+            dst=self.dst,
+            nodes=self.declared_nodes,
+            names=self.names,
+            node_types=self.node_types,
+            edge_features=self._edge_features,
+            node_features=self._node_features,
+            two_mode=self.two_mode,
+        )
         if changes.get("two_mode", self.two_mode):
             arguments["src_nodes"] = self.declared_src_nodes
-        return Graph(**arguments | changes)
+        arguments.update(changes)
+        return Graph(**arguments)
 
     def reversed(self) -> Graph:
         """Every edge turned round, for bucketing by source."""
@@ -117,66 +206,134 @@ class Graph:
         return self.replace(src=self.dst, dst=self.src, nodes=nodes, src_nodes=src_nodes)
 
     def undirected(self) -> Graph:
-        """The edges, and then the reverse of each that is not a self-loop."""
+        """The edges, and then the reverse of each that is not a self-loop, with its features.
+
+        Raises:
+            ValueError: for a two-mode graph.
+        """
         if self.two_mode:
             raise ValueError(
                 "a two-mode graph cannot be made undirected, since its sides share id numbers: "
-                "bucket each side on its own, with --by"
+                "bucket each side on its own"
             )
         keep, features = self.src != self.dst, self.edge_features
+        if features is not None:
+            features = freeze(np.concatenate([features, features[keep]]))
         return self.replace(
-            src=np.concatenate([self.src, self.dst[keep]]),
-            dst=np.concatenate([self.dst, self.src[keep]]),
-            edge_features=None if features is None else np.concatenate([features, features[keep]]),
+            src=freeze(np.concatenate([self.src, self.dst[keep]])),
+            dst=freeze(np.concatenate([self.dst, self.src[keep]])),
+            edge_features=features,
         )
 
     @classmethod
     def from_table(
-        cls, table: Any, source: ColumnChoice = None, target: ColumnChoice = None
+        cls, table: object, source: ColumnChoice = None, target: ColumnChoice = None
     ) -> Graph:
-        """One edge for each row of a pandas, Polars or Arrow table."""
+        """One edge for each row of a table. Text ids are numbered, and become `names`.
+
+        Args:
+            table: a pandas, Polars or Arrow table.
+            source: the column of sources, by name or by position from 0. It can be left out if
+                there are two columns, or if the ends have usual names such as "src" and "dst".
+            target: the column of destinations, likewise.
+
+        Raises:
+            ValueError: if it is unclear which columns are meant, or an id is missing or fractional.
+        """
         from ..tables.frames import table_ends
 
         src, dst, names = table_ends(table, source, target)
         return cls(src, dst, names=names)
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> Graph:
-        """One edge, from row to column, for each stored entry. Two-mode unless it is square."""
-        if matrix.ndim != 2:
+    def from_scipy(cls, matrix: SparseMatrix) -> Graph:
+        """One edge, from row to column, for each stored entry. Two-mode unless it is square.
+
+        Raises:
+            ValueError: unless `matrix` has two dimensions.
+        """
+        if len(matrix.shape) != 2:
             raise ValueError(f"the matrix must be two-dimensional, got shape {matrix.shape}")
         entries, (rows, columns) = matrix.tocoo(), matrix.shape
         return cls(entries.row, entries.col, columns, src_nodes=None if rows == columns else rows)
 
     @classmethod
-    def from_networkx(cls, graph: Any) -> Graph:
-        """Integer nodes keep their ids, and others become `names`. Undirected edges go twice."""
+    def from_networkx(cls, graph: NetworkXGraph) -> Graph:
+        """The nodes and edges of a NetworkX graph, without their attributes.
+
+        Integer nodes keep their ids, and others become `names`. An undirected edge goes both ways.
+        """
         labels = list(graph)
-        is_numbered = all(isinstance(label, int | np.integer) for label in labels)
-        ids = {label: int(label) if is_numbered else index for index, label in enumerate(labels)}
-        ends = np.array([(ids[u], ids[v]) for u, v in graph.edges()], np.int64).reshape(-1, 2)
-        result = cls(
-            ends[:, 0], ends[:, 1], list(ids.values()), names=None if is_numbered else labels
-        )
+        ids = {label: int(label) for label in labels if isinstance(label, int | np.integer)}
+        is_numbered = len(ids) == len(labels)
+        numbers = ids if is_numbered else {label: at for at, label in enumerate(labels)}
+        pairs: Iterable[tuple[Any, Any]] = graph.edges()
+        ends = np.array([(numbers[u], numbers[v]) for u, v in pairs], np.int64).reshape(-1, 2)
+        names = None if is_numbered else labels
+        result = cls(ends[:, 0], ends[:, 1], list(numbers.values()), names=names)
         return result if graph.is_directed() else result.undirected()
 
     @classmethod
     def from_edge_index(
         cls, edge_index: Any, num_nodes: int | tuple[int, int] | None = None
     ) -> Graph:
-        """From PyG's `(2, edges)` array. `num_nodes=(sources, destinations)` makes it two-mode."""
+        """From PyG's edge list.
+
+        Args:
+            edge_index: `(2, edges)` integer ids of any array library, the sources first.
+            num_nodes: the number of nodes, or `(sources, destinations)` for a two-mode graph.
+
+        Raises:
+            ValueError: for another shape, or an id beyond `num_nodes`.
+        """
         if len(edge_index) != 2:
             raise ValueError(f"edge_index must have 2 rows, got {len(edge_index):,}: transpose it")
         src_nodes, nodes = num_nodes if isinstance(num_nodes, tuple) else (None, num_nodes)
         return cls(edge_index[0], edge_index[1], nodes, src_nodes=src_nodes)
+
+    def __getstate__(self) -> dict[str, object]:
+        names = [field.name.removeprefix("_") for field in dataclasses.fields(self)]
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickled arrays are writable, so they go through the constructor like any others."""
+        Graph.__init__(
+            self,
+            state["src"],
+            state["dst"],
+            state["declared_nodes"],
+            names=state["names"],
+            node_types=state["node_types"],
+            edge_features=state["edge_features"],
+            node_features=state["node_features"],
+            src_nodes=state["declared_src_nodes"] if state["two_mode"] else None,
+            two_mode=state["two_mode"],
+        )
 
     def __repr__(self) -> str:
         sides = f"{len(self.src_nodes):,} + " if self.two_mode else ""
         return f"<Graph of {len(self.src):,} edges and {sides}{len(self.nodes):,} nodes>"
 
 
-def _rows(name: str, rows: Any, count: int, unit: str) -> Array:
+def _name_array(names: Names | None) -> Rows | None:
+    """In a list, a name may be any object, such as a tuple, which must stay one entry."""
+    if isinstance(names, list | tuple) and not all(type(name) is int for name in names):
+        return freeze(np.fromiter(names, object, len(names)))
+    return None if names is None else np.asarray(names)
+
+
+def _own_rows(name: str, rows: ArrayLike | None) -> Rows | None:
+    if rows is None:
+        return None
     array = np.asarray(rows)
-    if len(array) != count:
-        raise ValueError(f"{name} has {len(array):,} rows for {count:,} {unit}")
-    return read_only(array)
+    if array.ndim == 0:
+        raise ValueError(f"{name} must be an array or a list of rows, got {type(rows).__name__}")
+    if name.endswith("features") and is_mapped_for_reading(array):  # They may exceed the memory.
+        return array
+    is_variable_text = array.dtype.kind == "T"  # NumPy cannot lend the memory of these.
+    return frozen_copy(array.astype(object) if is_variable_text else array)
+
+
+def _check_length(name: str, rows: Rows, count: int, unit: str) -> None:
+    if len(rows) != count:
+        raise ValueError(f"{name} has {len(rows):,} rows for {count:,} {unit}")

@@ -1,35 +1,33 @@
 """A graph's set of nodes: declared as a range or as ids, or else those that occur in its edges."""
 
 import functools
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bucketing_kernels.jit.threads import run_tasks
-from bucketing_kernels.ordering import Array, is_dense
+from bucketing_kernels.ordering import Ids, is_dense
 
 from ..arrays.ids import IdArray, flat_ids
 from ..arrays.libraries import to_host
 from ..backends import numba_repays
+from .frozen import freeze, frozen_copy
 
-Nodes = int | range | IdArray
+Nodes: TypeAlias = int | range | IdArray
 THREADS_FROM_IDS = 1 << 19
 SECONDS_SAVED_PER_SEARCH = 1e-7
 
 
-def read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def own_ids(name: str, ids: IdArray) -> Ids:
+    """`ids` as a host array that nobody can change."""
+    # A strided view stays one, so that the ids in immutable bytes are not copied.
+    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype in (np.int32, np.int64):
+        return frozen_copy(ids)
+    return frozen_copy(to_host(flat_ids(name, ids)[0]))
 
 
-def host_ids(name: str, ids: IdArray) -> Array:
-    # A strided view stays one, so that a memory-mapped file is not copied.
-    is_flat = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype in (np.int32, np.int64)
-    is_flat = is_flat and not isinstance(ids, np.ma.MaskedArray)
-    return read_only(np.asarray(ids) if is_flat else to_host(flat_ids(name, ids)[0]))
-
-
-def declared_nodes(name: str, nodes: Nodes | None) -> range | Array | None:
+def declared_nodes(name: str, nodes: Nodes | None) -> range | Ids | None:
     """Consecutive nodes are kept as a range, which costs no memory."""
     if nodes is None or (isinstance(nodes, range) and nodes.step == 1):
         return nodes
@@ -37,12 +35,12 @@ def declared_nodes(name: str, nodes: Nodes | None) -> range | Array | None:
         if nodes < 0:
             raise ValueError(f"the number of {name} cannot be negative, got {nodes}")
         return range(nodes)
-    ids = _distinct((host_ids(name, nodes),))
+    ids = distinct_ids((own_ids(name, nodes),))
     first, last = (int(ids[0]), int(ids[-1])) if len(ids) else (0, -1)
-    return range(first, last + 1) if last - first + 1 == len(ids) else read_only(ids)
+    return range(first, last + 1) if last - first + 1 == len(ids) else freeze(ids)
 
 
-def check_ends(name: str, ends: Array, nodes: range | Array | None) -> None:
+def check_ends(name: str, ends: Ids, nodes: range | Ids | None) -> None:
     if nodes is None or not len(ends):
         return
     if isinstance(nodes, range):
@@ -60,16 +58,17 @@ def check_ends(name: str, ends: Array, nodes: range | Array | None) -> None:
         )
 
 
-def list_nodes(declared: range | Array | None, ends: tuple[Array, ...]) -> Array:
+def list_nodes(declared: range | Ids | None, ends: tuple[Ids, ...]) -> Ids:
     if declared is None:
-        return read_only(_distinct(ends))
+        return freeze(distinct_ids(ends))
     if not isinstance(declared, range):
         return declared
     dtype = np.result_type(*ends) if max(-declared.start, declared.stop) < 2**31 else np.int64
-    return read_only(np.arange(declared.start, declared.stop, dtype=dtype))
+    return freeze(np.arange(declared.start, declared.stop, dtype=dtype))
 
 
-def _distinct(arrays: tuple[Array, ...]) -> Array:
+def distinct_ids(arrays: tuple[Ids, ...]) -> Ids:
+    """The ids that occur in any of `arrays`, ascending."""
     dtype, count = np.result_type(*arrays), sum(map(len, arrays))
     if count == 0:
         return np.empty(0, dtype)
@@ -77,7 +76,7 @@ def _distinct(arrays: tuple[Array, ...]) -> Array:
     lows, highs = zip(*each(lambda ids: (int(ids.min()), int(ids.max())), arrays), strict=True)
     if min(lows) >= 0 and is_dense(max(highs), count):
 
-        def mark(ids: Array) -> Array:
+        def mark(ids: Ids) -> NDArray[np.bool_]:
             occurs = np.zeros(max(highs) + 1, bool)
             occurs[ids] = True
             return occurs
@@ -86,18 +85,33 @@ def _distinct(arrays: tuple[Array, ...]) -> Array:
         return np.flatnonzero(occurs).astype(dtype, copy=False)
     ids = np.concatenate(arrays)
     ids.sort()  # Several times faster than np.unique, which hashes first.
-    return ids[np.concatenate([[True], ids[1:] != ids[:-1]])]
+    is_first: NDArray[np.bool_] = np.concatenate([[True], ids[1:] != ids[:-1]])
+    return ids[is_first]
 
 
-def counts_from_zero(nodes: Array) -> bool:
+def counts_from_zero(nodes: Ids) -> bool:
     return len(nodes) == 0 or bool(nodes[0] == 0 and nodes[-1] == len(nodes) - 1)
 
 
-def positions_among(nodes: Array, src: Array, dst: Array) -> tuple[Array, Array]:
+def positions_among(nodes: Ids, src: Ids, dst: Ids) -> tuple[Ids, Ids]:
+    """Where each end is in `nodes`. Kernels index with the result unchecked."""
+    positions = _search(nodes, src, dst)
+    for ends in positions:
+        unsigned = ends.view(f"u{ends.itemsize}")  # A negative id is then huge.
+        limit = min(len(nodes), np.iinfo(ends.dtype).max + 1)
+        if len(ends) and int(unsigned.max()) >= limit:
+            raise ValueError(
+                "the graph's read-only ids were overwritten, as a tensor that shares their memory "
+                "can do: copy them with torch.tensor(graph.src) before changing them"
+            )
+    return positions
+
+
+def _search(nodes: Ids, src: Ids, dst: Ids) -> tuple[Ids, Ids]:
     if counts_from_zero(nodes):
         return np.ascontiguousarray(src), np.ascontiguousarray(dst)
     if nodes[0] >= 0 and is_dense(int(nodes[-1]), len(src)):
-        table = np.empty(int(nodes[-1]) + 1, np.int64)
+        table = np.full(int(nodes[-1]) + 1, -1, np.int64)
         table[nodes] = np.arange(len(nodes))
         return table[src], table[dst]
     if numba_repays(2 * len(src) * SECONDS_SAVED_PER_SEARCH):

@@ -51,7 +51,8 @@ def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | No
         return 1, 2
     plain = [_plain(name) for name in header]
     roles = [FILLER.sub("", name) for name in plain]
-    for pair in ROLES + WEAK_ROLES * weak:
+    pairs = ROLES + WEAK_ROLES if weak else ROLES
+    for pair in pairs:
         # "source" wins over "source_name" and "source_id", and these two are a tie.
         for names in (plain, roles):
             if all(names.count(role) == 1 for role in pair):
@@ -91,10 +92,11 @@ def choose_ends(
     target: ColumnChoice,
     starts_with_integers: bool = False,
 ) -> tuple[int, int]:
+    """The positions of the source and the target. Raises `ValueError` if they are unclear."""
     if width < 2:
         raise ValueError(
             "there is only one column, but an edge needs two ids: if this is text with two, name "
-            "what separates them with --delimiter"
+            "what separates them with `delimiter`"
         )
     known = f"the columns are {', '.join(map(repr, header[:12]))}" if header else "it has no header"
     usual = named_ends(header) if header else None
@@ -102,17 +104,17 @@ def choose_ends(
         usual = (0, 1)
 
     ends: list[int | None] = []
-    for option, choice in (("--source", source), ("--target", target)):
+    for option, choice in (("source", source), ("target", target)):
         if choice is None:
             ends.append(None)
         elif is_name(choice):
             ends.append(find_name(str(choice), header or ()))
             if ends[-1] is None:
-                raise ValueError(f"{option} {choice!r} does not name one column: {known}")
+                raise ValueError(f"`{option}={choice!r}` does not name one column: {known}")
         elif 0 <= int(choice) < width:
             ends.append(int(choice))
         else:
-            raise ValueError(f"{option} must be a position from 0 to {width - 1}, got {choice}")
+            raise ValueError(f"`{option}` must be a position from 0 to {width - 1}, got {choice}")
 
     first, second = ends
     if usual is not None:
@@ -123,8 +125,8 @@ def choose_ends(
     if first is None or second is None:
         raise ValueError(
             f"it is unclear which of the {width} columns are the ends of an edge ({known}): "
-            "give --source and --target, each a name or a position from 0"
+            "give `source` and `target`, each a name or a position from 0"
         )
     if first == second:
-        raise ValueError(f"--source and --target are both column {first}: choose two columns")
+        raise ValueError(f"`source` and `target` are both column {first}: choose two columns")
     return first, second

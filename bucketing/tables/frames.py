@@ -1,29 +1,32 @@
 """The ends of the edges in a table with typed columns."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from .arrow import to_numpy, to_objects
 from .columns import ColumnChoice, choose_ends
 from .numbering import Numbering, interleave, missing_id, whole_numbers
 
-BATCH_ROWS = 1 << 18
+CHUNK_ROWS = 1 << 18
+
+NamedEnds: TypeAlias = tuple[Ids, Ids, NDArray[np.object_] | None]
+"""`src`, `dst` and, if the ids are text, the names that they index."""
 
 
-def table_ends(
-    table: Any, source: ColumnChoice, target: ColumnChoice
-) -> tuple[Array, Array, Array | None]:
+def table_ends(table: object, source: ColumnChoice, target: ColumnChoice) -> NamedEnds:
     """`src`, `dst` and `names` from a pandas, Polars or Arrow table."""
     if hasattr(table, "iloc"):  # Arrow would convert, or fail on, every other column too.
         ends = frame_columns(table, source, target)[1]
         return column_ends(*(from_pandas(table.iloc[:, end]) for end in ends))
-    table = pa.table(table)
-    ends = choose_ends(table.column_names, table.num_columns, source, target)
-    return column_ends(*(table.column(end) for end in ends))
+    arrow = pa.table(table)
+    ends = choose_ends(arrow.column_names, arrow.num_columns, source, target)
+    return column_ends(*(arrow.column(end) for end in ends))
 
 
 def frame_columns(
@@ -35,7 +38,7 @@ def frame_columns(
     return header, choose_ends(header, frame.shape[1], source, target, are_integers)
 
 
-def from_pandas(series: Any) -> Any:
+def from_pandas(series: Any) -> pa.ChunkedArray:
     try:
         column = pa.array(series)
     except (pa.ArrowException, OverflowError):  # Integers mixed with text.
@@ -43,19 +46,19 @@ def from_pandas(series: Any) -> Any:
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
-def column_ends(src: Any, dst: Any) -> tuple[Array, Array, Array | None]:
+def column_ends(src: pa.ChunkedArray, dst: pa.ChunkedArray) -> NamedEnds:
     """From two chunked Arrow arrays. If either holds text, all ids are text."""
     src, dst = ids_or_text(src), ids_or_text(dst)
     if pa.types.is_integer(src.type) and pa.types.is_integer(dst.type):
         return to_numpy(src.combine_chunks()), to_numpy(dst.combine_chunks()), None
     numbering = Numbering()
-    for batch in pa.table([src, dst], names=["src", "dst"]).to_batches(BATCH_ROWS):
-        numbering.add(interleave(*batch.columns))
-    src, dst, names = numbering.finish()
-    return src, dst, to_objects(names)
+    for chunk in pa.table([src, dst], names=["src", "dst"]).to_batches(CHUNK_ROWS):
+        numbering.add(interleave(*chunk.columns))
+    src_ids, dst_ids, names = numbering.finish()
+    return src_ids, dst_ids, to_objects(names)
 
 
-def ids_or_text(column: Any) -> Any:
+def ids_or_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if len(column) == 0:
         return pa.chunked_array([], pa.int64())
     if pa.types.is_dictionary(column.type):
@@ -71,6 +74,6 @@ def ids_or_text(column: Any) -> Any:
     if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.string_view()):
         return column
     raise ValueError(
-        f"ids must be integers or text, got a column of {kind}: choose others with --source and "
-        "--target, or convert it"
+        f"ids must be integers or text, got a column of {kind}: choose others with `source` and "
+        "`target`, or convert it"
     )

@@ -1,16 +1,20 @@
 """Ids that are not integers yet: text, numbered by first appearance, and whole floats."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from bucketing_kernels.jit.threads import run_tasks
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ..backends import numba_repays
 from .arrow import from_numpy, offsets_and_text, to_numpy
+
+if TYPE_CHECKING:
+    from bucketing_kernels.text.strings import StringTable
 
 SECONDS_SAVED_PER_ID = 1e-7
 
@@ -23,23 +27,23 @@ class RowError(ValueError):
         self.row, self.message = row, message
 
 
-def interleave(src: Any, dst: Any) -> Any:
+def interleave(src: pa.Array, dst: pa.Array) -> pa.Array:
     """Two columns as one array of text, in reading order."""
     both = pa.concat_arrays([src.cast(pa.large_string()), dst.cast(pa.large_string())])
     return both.take(from_numpy(np.arange(len(both), dtype=np.int32).reshape(2, -1).T.ravel()))
 
 
 class Numbering:
-    """Takes interleaved ids piece by piece, so that their text is never all in memory."""
+    """Takes interleaved ids chunk by chunk, so that their text is never all in memory."""
 
     def __init__(self) -> None:
         self._names = [pa.nulls(0, pa.large_string())]
-        self._codes: list[Array] = [np.empty(0, np.int32)]
-        self._waiting: list[Any] = []
+        self._codes: list[Ids] = [np.empty(0, np.int32)]
+        self._waiting: list[pa.Array] = []
         self._count = 0
-        self._table: Any = None
+        self._table: StringTable | None = None
 
-    def add(self, ids: Any) -> None:
+    def add(self, ids: pa.Array) -> None:
         if len(ids):
             self._waiting.append(ids)
             self._count += len(ids)
@@ -53,7 +57,7 @@ class Numbering:
             self._codes.append(codes)
             self._names.append(ids.take(from_numpy(new)))
 
-    def finish(self) -> tuple[Array, Array, Any]:
+    def finish(self) -> tuple[Ids, Ids, pa.Array]:
         """`src`, `dst`, and an Arrow array of the names, without the blanks around them."""
         if self._waiting:
             chunks = pc.dictionary_encode(pa.chunked_array(self._waiting)).chunks
@@ -72,10 +76,10 @@ class Numbering:
             damaged = np.array([name.decode(errors="ignore").encode() != name for name in raw])
             raise RowError(
                 first_row(src, dst, damaged),
-                "is not UTF-8: name the file's encoding with --encoding, such as cp1252",
+                "is not UTF-8: name the file's encoding with `encoding`, such as cp1252",
             ) from None
 
-        trimmed = pc.utf8_trim_whitespace(names)
+        trimmed = without_blanks(names)
         if not trimmed.equals(names):
             merged = pc.dictionary_encode(trimmed)
             renumbered = to_numpy(merged.indices).astype(np.int64)
@@ -85,16 +89,21 @@ class Numbering:
         return src, dst, names
 
 
+def without_blanks(names: pa.Array) -> pa.Array:
+    """The names as reading keeps them. Writing refuses any that this changes."""
+    return pc.utf8_trim_whitespace(names)
+
+
 def missing_id(row: int) -> RowError:
     return RowError(row, "has a missing id: fill it in, or remove the edge")
 
 
-def first_row(src: Array, dst: Array, is_marked: Array) -> int:
+def first_row(src: Ids, dst: Ids, is_marked: NDArray[np.bool_]) -> int:
     """The first edge with an end whose name is marked."""
     return int((is_marked[src] | is_marked[dst]).argmax())
 
 
-def whole_numbers(values: Array) -> Array:
+def whole_numbers(values: NDArray[Any]) -> Ids:
     """Floats or unsigned integers as int64, provided that each is certain to be the id meant."""
     if values.dtype.kind == "f":
         exact_below = min(2.0 ** (np.finfo(values.dtype).nmant + 1), 2.0**63)

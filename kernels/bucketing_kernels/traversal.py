@@ -4,13 +4,13 @@ import numpy as np
 
 from .cpu.scheduler import order_edges
 from .jit.compiling import i64, kernel, prefetch, u64
-from .ordering import Array, Edges, index_dtype
+from .ordering import Edges, Ids, index_dtype
 
 AHEAD = 8
 UNREACHED = -1
 
 
-def _adjacency(src: Array, dst: Array, nodes: int) -> tuple[Array, Array]:
+def _adjacency(src: Ids, dst: Ids, nodes: int) -> tuple[Ids, Ids]:
     """Each node's start and stop in the successors, which keep the order of their edges."""
     dtype = index_dtype(max(nodes, len(src)))
     degrees, busy, node_counts, _, (successors,) = order_edges(Edges(src, (dst,), None, dtype))
@@ -20,7 +20,7 @@ def _adjacency(src: Array, dst: Array, nodes: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _fill_spans(degrees: Array, busy: Array, node_counts: Array, spans: Array) -> None:
+def _fill_spans(degrees: Ids, busy: Ids, node_counts: Ids, spans: Ids) -> None:
     first = edge = 0
     for bucket in range(len(degrees)):
         for node in busy[first : first + node_counts[bucket]]:
@@ -29,7 +29,7 @@ def _fill_spans(degrees: Array, busy: Array, node_counts: Array, spans: Array) -
         first += node_counts[bucket]
 
 
-def node_levels(src: Array, dst: Array, nodes: int) -> Array:
+def node_levels(src: Ids, dst: Ids, nodes: int) -> Ids:
     """The length of the longest path to each node, or `UNREACHED` on and behind a cycle."""
     spans, successors = _adjacency(src, dst, nodes)
     levels = np.full(nodes, UNREACHED, spans.dtype)
@@ -38,9 +38,7 @@ def node_levels(src: Array, dst: Array, nodes: int) -> Array:
 
 
 @kernel
-def _ready_queue(
-    spans: Array, successors: Array, waiting: Array, queue: Array, levels: Array
-) -> None:
+def _ready_queue(spans: Ids, successors: Ids, waiting: Ids, queue: Ids, levels: Ids) -> None:
     """Every candidate is written to the queue, and kept only if it is ready: no branch to miss."""
     for successor in successors:
         waiting[u64(successor)] += 1
@@ -64,14 +62,14 @@ def _ready_queue(
         start, level = stop, level + 1
 
 
-def depth_first_post_order(src: Array, dst: Array, nodes: int) -> Array:
+def depth_first_post_order(src: Ids, dst: Ids, nodes: int) -> Ids:
     order = np.empty(nodes, np.int64)
     _post_order(*_adjacency(src, dst, nodes), order)
     return order
 
 
 @kernel
-def _post_order(spans: Array, successors: Array, order: Array) -> None:
+def _post_order(spans: Ids, successors: Ids, order: Ids) -> None:
     """A node's start in `spans` serves as its cursor."""
     is_seen, path, done = np.zeros(len(order), np.bool_), np.empty(len(order), np.int64), 0
     for root in range(len(order)):

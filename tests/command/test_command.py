@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import bucketing
 from bucketing import degree_bucketing, load_names, load_schedule, read_graph
 from bucketing.command import plot, selftest
 from bucketing.command.summary import BucketSize
@@ -117,7 +118,8 @@ def test_a_small_file_loads_no_compiler_and_no_pandas(edges):
 
 
 def test_progress_on_a_terminal(edges):
-    code = "from bucketing.command import *; inputs.SECONDS_BEFORE_PROGRESS = -1; main()"
+    code = "from bucketing.command import app, reading_flags\n"
+    code += "reading_flags.SECONDS_BEFORE_PROGRESS = -1; app.main()"
     screen, terminal = pty.openpty()
     command, environment = (
         [sys.executable, "-c", code, "schedule", edges],
@@ -153,7 +155,7 @@ def test_huge_claims_are_refused_within_two_gigabytes(name, start, size, message
     (tmp_path / name).write_bytes(start)
     os.truncate(tmp_path / name, max(size, len(start)))
     code = f"import resource; resource.setrlimit({resource.RLIMIT_AS}, (2**31, 2**31))\n"
-    code += "from bucketing.command import main; main()"
+    code += "from bucketing.command.app import main; main()"
     few_threads = {"OPENBLAS_NUM_THREADS": "1", "BUCKETING_NUM_THREADS": "2"}
     assert (
         message
@@ -169,5 +171,5 @@ def test_names_that_look_alike_are_pointed_out(command):
 
 
 def test_the_version_and_a_misleading_suffix(command):
-    assert command("--version").output.startswith("bucketing 0.")
+    assert command("--version").output == f"bucketing {bucketing.__version__}\n"
     assert "end its name in .npz" in command("demo", "--edges", 9, "--out", "a.csv").error

@@ -200,7 +200,7 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
         ("4 2\n0 1\n2 3\n", {}, "edges.txt: the first row may hold counts"),
         ("# Nodes: 2 Edges: 9\n0 1\n", {}, "looks truncated"),
         ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
-        ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give --memory 830MB"),
+        ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give `memory='830MB'`"),
         (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "edges.txt: the data is truncated"),
     ],
     ids=lambda value: repr(value)[:20],

@@ -59,7 +59,7 @@ def test_wrong_sizes_give_both_sizes(random):
         "expected at least the 8 bytes of a header, got 5": data[:5],
         "expected 2456 bytes, got 2455; it is truncated": data[:-1],
         "expected 2456 bytes, got 2457; it has trailing bytes": data + b"\0",
-        "expected 2456 bytes, got 2360.*--edge-width": packed(random, EDGES, NODES, 4, 142),
+        "expected 2456 bytes, got 2360.*`edge_width`": packed(random, EDGES, NODES, 4, 142),
         "expected 8 bytes, got 8; a count is negative": struct.pack("<ii", -1, 1),
         "expected 876173327984 bytes, got 8": struct.pack("<ii", 2**31 - 1, 0),
         "edge 0 has dst 4, which is not among the 4": packed(random, [(0, 4)], NODES),

@@ -92,7 +92,7 @@ class Trap:
         (lambda file: np.save(file, np.array([[Trap()] * 2] * 3)), "pickled"),
         (lambda file: np.savez(file, format=np.array(Trap())), "not a sparse matrix"),
         (lambda file: np.save(file, [[0, 1], [2, 3]]), "each row or in each column"),
-        (lambda file: np.save(file, np.ones((4, 3), int)), "--source and --target"),
+        (lambda file: np.save(file, np.ones((4, 3), int)), "`source` and `target`"),
         (lambda file: np.save(file, np.arange(4)), r"got int64 in \(4,\)"),
         (lambda file: np.save(file, np.float32([[2**24, 1]])), "float32 holds exactly"),
         (lambda file: np.save(file, np.uint64([[2**63, 1]])), "beyond int64"),

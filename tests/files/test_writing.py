@@ -71,7 +71,7 @@ def test_edge_features_are_kept(suffix, tmp_path):
 )
 def test_nothing_is_lost_unless_told(extras, suffix, drop, tmp_path):
     graph, path = Graph([0], [1], **extras), tmp_path / f"out{suffix}"
-    with pytest.raises(ValueError, match=f"--drop {drop}"):
+    with pytest.raises(ValueError, match=f"`drop='{drop}'`"):
         write_graph(graph, path)
     assert not list(tmp_path.iterdir())
     write_graph(graph, path, drop=[drop])

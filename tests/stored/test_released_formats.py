@@ -32,10 +32,18 @@ def test_saved_schedules():
 
 
 @pytest.mark.needs_dev_tools
-def test_a_sharded_schedule():
+@pytest.mark.parametrize("version", ["version_1", "version_2"])
+def test_a_sharded_schedule(version):
+    folder = STORED.with_name(version) / "sharded"
     expected = [[1, 3, 0], [1, 7, 3, 0, 9], [2, 1, 2], [1, 3, 0, 2, 4], [2, 3]]
-    assert as_lists(load_schedule(STORED / "sharded")) == expected
-    assert as_lists(load_bucket(STORED / "sharded", 3)) == [[3], [3], [1], [0, 2, 4], [3]]
+    assert as_lists(load_schedule(folder)) == expected
+    assert as_lists(load_bucket(folder, 3)) == [[3], [3], [1], [0, 2, 4], [3]]
+
+
+@pytest.mark.needs_dev_tools
+def test_sharded_groups():
+    expected = [[1, 3], [1, 7, 3, 3, 3], [1, 0, 0, 3, 9], [1, 3, 0, 2, 4], [2, 3]]
+    assert as_lists(load_schedule(STORED.with_name("version_2") / "sharded_groups")) == expected
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -1,7 +1,8 @@
 """Parquet and Arrow files."""
 
+import contextlib
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -14,44 +15,54 @@ from ..declarations import MARK, Declarations
 from ..edge_table import edge_table
 from ..input_file import InputFile
 from ..read_options import Reading, ReadOptions
+from ..write_options import WriteOptions
 
 FEATURES = "edge_features"
 
 
-def read_parquet(source: InputFile, options: ReadOptions) -> Reading:
-    def load(file: Any) -> Reading:
-        parquet = pq.ParquetFile(file)
+def read_parquet(file: InputFile, options: ReadOptions) -> Reading:
+    def load(stream: pa.NativeFile) -> Reading:
+        parquet = pq.ParquetFile(stream, page_checksum_verification=True)
         return _read(parquet.schema_arrow, parquet.read, options)
 
-    return _guarded(source, load, "Parquet")
+    return _guarded(file, load, "Parquet")
 
 
-def read_arrow(source: InputFile, options: ReadOptions) -> Reading:
-    def load(file: Any) -> Reading:
-        is_stream = source.head(6) != b"ARROW1"
-        table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
+def count_parquet_edges(file: InputFile) -> int:
+    if not file.compression:
+        with contextlib.suppress(ValueError, OSError):  # The reader says what is wrong.
+            return int(pq.read_metadata(file.path).num_rows)
+    return 0
+
+
+def read_arrow(file: InputFile, options: ReadOptions) -> Reading:
+    def load(stream: pa.NativeFile) -> Reading:
+        is_stream = file.head(6) != b"ARROW1"
+        table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream).read_all()
         table.validate(full=True)  # Arrow files are used as they lie, offsets included.
         return _read(table.schema, table.select, options)
 
-    return _guarded(source, load, "Arrow")
+    return _guarded(file, load, "Arrow")
 
 
-def _guarded(source: InputFile, load: Callable[[Any], Reading], kind: str) -> Reading:
-    with source.plain_path() as path, pa.OSFile(str(path)) as file:
+def _guarded(file: InputFile, load: Callable[[pa.NativeFile], Reading], kind: str) -> Reading:
+    with file.plain_path() as path, pa.OSFile(str(path)) as stream:
         try:
-            return load(file)
+            return load(stream)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(
                 f"the {kind} data is truncated or damaged ({error}): download or write it again"
             ) from None
 
 
-def column_names(schema: Any) -> list[str]:
+def column_names(schema: pa.Schema) -> list[str]:
     """Without those under which pandas stores a frame's index."""
     return [name for name in schema.names if not name.startswith("__index_level_")]
 
 
-def describe(schema: Any, options: ReadOptions) -> tuple[list[str], tuple[int, int], Declarations]:
+def describe(
+    schema: pa.Schema, options: ReadOptions
+) -> tuple[list[str], tuple[int, int], Declarations]:
     """The columns' names, which two are the ends, and what the metadata declares."""
     header = column_names(schema)
     ends = choose_ends(header, len(header), options.source, options.target)
@@ -60,7 +71,9 @@ def describe(schema: Any, options: ReadOptions) -> tuple[list[str], tuple[int, i
     return header, ends, declared.for_columns(ends)
 
 
-def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions) -> Reading:
+def _read(
+    schema: pa.Schema, select: Callable[[list[str]], pa.Table], options: ReadOptions
+) -> Reading:
     header, ends, declared = describe(schema, options)
     wanted = [header[end] for end in ends]
     if any(header.count(name) > 1 for name in wanted):
@@ -75,11 +88,12 @@ def _read(schema: Any, select: Callable[[list[str]], Any], options: ReadOptions)
     if features:
         values = features[0].combine_chunks().flatten().to_numpy(zero_copy_only=False)
         rows = values.reshape(len(table), features[0].type.list_size)
-    reading = declared.reading(*column_ends(src, dst), options, rows)
+    src_ids, dst_ids, names = column_ends(src, dst)
+    reading = declared.reading(src_ids, dst_ids, names, options, rows)
     return reading._replace(has_unread_values=len(header) > len(wanted))
 
 
-def write_parquet(graph: Graph, file: IO[bytes]) -> None:
+def write_parquet(graph: Graph, file: IO[bytes], options: WriteOptions) -> None:
     table, declared = edge_table(graph, "Parquet")
     features = graph.edge_features
     if features is not None and features.size:

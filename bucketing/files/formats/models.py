@@ -15,13 +15,24 @@ TFLITE_MARK = b"TFL3"
 
 
 class Model(NamedTuple):
+    """The operator graphs of a model file."""
+
     format: str
+    """Either "ONNX" or "TFLite"."""
     subgraphs: list[OpGraph]
     """The main one first."""
 
 
 def read_model(model: PathName | bytes) -> Model:
-    """Load a model by its content. Weights in other files are never opened, and have no value."""
+    """Load an ONNX or TFLite model, whichever its content is.
+
+    Args:
+        model: the file, or its bytes. Weights in other files are never opened, and have no value.
+
+    Raises:
+        ImportError: without the package of that format.
+        ValueError: if it is damaged, or is in neither format.
+    """
     if isinstance(model, bytes | bytearray | memoryview):
         return _parse(bytes(model))
     if not isinstance(model, str | os.PathLike):
@@ -29,23 +40,23 @@ def read_model(model: PathName | bytes) -> Model:
     from ..input_file import open_input
 
     try:
-        with open_input(os.fspath(model)) as source:
-            return _load(source)
+        with open_input(os.fspath(model)) as file:
+            return _load(file)
     except ValueError as error:
         raise ValueError(f"{Path(model)}: {error}") from None
 
 
-def read_dependencies(source: "InputFile", options: ReadOptions) -> Reading:
-    model = _load(source)
+def read_dependencies(file: "InputFile", options: ReadOptions) -> Reading:
+    model = _load(file)
     main, nested = model.subgraphs[0], len(model.subgraphs) - 1
-    notes = (f"this is the model's main graph, without its {nested} other subgraphs",) * (
-        nested > 0
-    )
+    notes: tuple[str, ...] = ()
+    if nested:
+        notes = (f"this is the model's main graph, without its {nested} other subgraphs",)
     return Reading(main.dependencies(), notes, operators=main)
 
 
-def _load(source: "InputFile") -> Model:
-    with source.plain_path() as path:
+def _load(file: "InputFile") -> Model:
+    with file.plain_path() as path:
         return _parse(path.read_bytes())  # Mapped weights would change with the next export.
 
 

@@ -1,7 +1,7 @@
 """ONNX's graphs as `OpGraph`s."""
 
 from collections import ChainMap
-from typing import Any
+from collections.abc import MutableMapping
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ PLAIN_CONSTANTS = {
 }
 
 
-def subgraphs(data: Any) -> list[OpGraph]:
+def subgraphs(data: bytes) -> list[OpGraph]:
     model = onnx.ModelProto()
     model.ParseFromString(memoryview(data))  # Unlike onnx.load, this reads no external data.
     if not model.HasField("graph") or not model.ir_version:
@@ -25,7 +25,9 @@ def subgraphs(data: Any) -> list[OpGraph]:
     return _convert(model.graph, {})[0]
 
 
-def _convert(graph: Any, outer: Any) -> tuple[list[OpGraph], list[str]]:
+def _convert(
+    graph: onnx.GraphProto, outer: MutableMapping[str, Operand]
+) -> tuple[list[OpGraph], list[str]]:
     """The graph and those nested in it, in pre-order, and the outer values that they read."""
     operands = _operands(graph)
     scope = ChainMap(operands, outer)
@@ -57,7 +59,7 @@ def _convert(graph: Any, outer: Any) -> tuple[list[OpGraph], list[str]]:
     return [converted, *nested], list(captured)
 
 
-def _operands(graph: Any) -> dict[str, Operand]:
+def _operands(graph: onnx.GraphProto) -> dict[str, Operand]:
     """The values that this graph defines."""
     shapes = {
         value.name: _shape(value.type) for value in (*graph.value_info, *graph.output, *graph.input)
@@ -84,14 +86,14 @@ def _operands(graph: Any) -> dict[str, Operand]:
     return operands
 
 
-def _constant(attribute: Any) -> Any:
+def _constant(attribute: onnx.AttributeProto) -> "onnx.TensorProto | None":
     if attribute.name in PLAIN_CONSTANTS:
         value = onnx.helper.get_attribute_value(attribute)
         return onnx.numpy_helper.from_array(np.array(value, PLAIN_CONSTANTS[attribute.name]))
     return attribute.t if attribute.HasField("t") else None
 
 
-def _shape(kind: Any) -> tuple[int | str | None, ...] | None:
+def _shape(kind: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
     if not kind.tensor_type.HasField("shape"):
         return None
     dimensions = kind.tensor_type.shape.dim

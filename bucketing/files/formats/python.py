@@ -7,11 +7,11 @@ from ..read_options import Reading, ReadOptions
 MAX_SOURCE_BYTES = 1 << 25  # Parsing takes hundreds of times as much memory.
 
 
-def read_python(source: InputFile, options: ReadOptions) -> Reading:
-    with source.plain_path() as path:
+def read_python(file: InputFile, options: ReadOptions) -> Reading:
+    with file.plain_path() as path:
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise ValueError(
-                f"it is over the limit of {MAX_SOURCE_BYTES:,} bytes of source: split it"
+                f"it is over the limit of {MAX_SOURCE_BYTES:,} bytes of source: cut it into modules"
             )
         code = path.read_bytes()
     try:

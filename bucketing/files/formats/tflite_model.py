@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from numpy.typing import NDArray
 
 from ...computation.operators import Operand, Operation, OpGraph, unique_names
 
@@ -26,16 +27,16 @@ NUMPY_TYPES = {
 }
 
 
-def subgraphs(data: Any) -> list[OpGraph]:
-    reader = _Reader(data)
+def subgraphs(data: bytes) -> list[OpGraph]:
+    reader = _FlatBufferReader(data)
     graphs = [reader.subgraph(graph) for graph in reader.vector(reader.model, "Subgraphs")]
     if not graphs:
         raise ValueError("it holds no graph")
     return graphs
 
 
-class _Reader:
-    def __init__(self, data: Any) -> None:
+class _FlatBufferReader:
+    def __init__(self, data: bytes) -> None:
         self.data, self.entries_left = data, len(data) // ENTRY_BYTES
         self.model = tflite.Model.GetRootAs(data, 0)
         self.kinds = [
@@ -45,7 +46,7 @@ class _Reader:
         ]
         self.buffers = [self.stored_bytes(buffer) for buffer in self.vector(self.model, "Buffers")]
 
-    def vector(self, table: Any, field: str) -> list[Any]:
+    def vector(self, table: object, field: str) -> list[Any]:
         """A damaged length must not cost more time than the file's size allows."""
         length: int = getattr(table, f"{field}Length")()
         self.entries_left -= length
@@ -54,12 +55,12 @@ class _Reader:
         entry: Callable[[int], Any] = getattr(table, field)
         return [entry(index) for index in range(length)]
 
-    def stored_bytes(self, buffer: Any) -> Any:
+    def stored_bytes(self, buffer: tflite.Buffer) -> NDArray[np.uint8] | None:
         if buffer.Offset() > 1:  # A large model keeps its weights after the FlatBuffer.
             return np.frombuffer(self.data, np.uint8, buffer.Size(), buffer.Offset())
         return buffer.DataAsNumpy() if buffer.DataLength() else None
 
-    def operand(self, tensor: Any, name: str) -> Operand:
+    def operand(self, tensor: tflite.Tensor, name: str) -> Operand:
         sizes = self.vector(tensor, "Shape")
         shape = tuple(
             None if size < 0 else size for size in self.vector(tensor, "ShapeSignature") or sizes
@@ -69,13 +70,13 @@ class _Reader:
             return Operand(name, shape)
         return Operand(name, shape, stored.view(NUMPY_TYPES[tensor.Type()]).reshape(sizes))
 
-    def subgraph(self, graph: Any) -> OpGraph:
+    def subgraph(self, graph: tflite.SubGraph) -> OpGraph:
         tensors, operators = self.vector(graph, "Tensors"), self.vector(graph, "Operators")
         names = unique_names(
             [(tensor.Name() or b"").decode() for tensor in tensors], ["tensor"] * len(tensors)
         )
 
-        def named(table: Any, field: str) -> tuple[str | None, ...]:
+        def named(table: object, field: str) -> tuple[str | None, ...]:
             indices = self.vector(table, field)
             if any(not -1 <= index < len(names) for index in indices):
                 raise ValueError(f"one of {indices[:8]} is not among its {len(names)} tensors")
@@ -88,11 +89,10 @@ class _Reader:
             )
             for position, (kind, operator) in enumerate(zip(kinds, operators, strict=True))
         ]
-        ends = (filter(None, named(graph, field)) for field in ("Inputs", "Outputs"))
         return OpGraph(
-            map(self.operand, tensors, names),
-            operations,
-            next(ends),
-            next(ends),
-            (graph.Name() or b"").decode(),
+            operands=map(self.operand, tensors, names),
+            operations=operations,
+            inputs=filter(None, named(graph, "Inputs")),
+            outputs=filter(None, named(graph, "Outputs")),
+            name=(graph.Name() or b"").decode(),
         )

@@ -4,7 +4,7 @@ import codecs
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -16,20 +16,24 @@ MAX_LINE_BYTES = 1 << 20
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
 class LongLineError(ValueError):
     """The line after the last chunk has no end in sight."""
 
 
-def read_chunks(source: InputFile, options: ReadOptions) -> Iterator[bytes]:
-    size = source.path.stat().st_size
-    with source.open() as (stream, position):
+def read_chunks(file: InputFile, options: ReadOptions) -> Iterator[bytes]:
+    size = file.path.stat().st_size
+    with file.open() as (stream, position):
         for chunk in cut_into_chunks(stream, options.encoding):
             yield chunk
             if options.progress:
                 options.progress(position(), size)
 
 
-def cut_into_chunks(stream: Any, encoding: str | None) -> Iterator[bytes]:
+def cut_into_chunks(stream: Readable, encoding: str | None) -> Iterator[bytes]:
     """Each chunk ends with a line's end, and none splits a CRLF."""
     rest, is_first = b"", True
     try:
@@ -46,7 +50,7 @@ def cut_into_chunks(stream: Any, encoding: str | None) -> Iterator[bytes]:
             elif len(rest := rest + data) > MAX_LINE_BYTES:
                 raise LongLineError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
     except (UnicodeError, LookupError) as error:
-        raise ValueError(f"it cannot be read as {encoding} ({error}): correct --encoding") from None
+        raise ValueError(f"it cannot be read as {encoding} ({error}): correct `encoding`") from None
     if rest:
         yield rest + b"\n"
 

@@ -5,10 +5,11 @@ import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
-from ...graph import Graph
+from ...graph.nodes import distinct_ids
 from ...tables.numbering import RowError
 from ..read_options import ReadOptions
 from .header import MAX_TITLE_ROWS
@@ -22,11 +23,11 @@ ONE_WORD = re.compile(r"[^\W\d_]+|[a-z_ -]+")
 NAMES_A_COLUMN = re.compile(r"(?i)(^|[ _.-])(id|name|node|vertex|key|label)s?$")
 
 
-def starts_with_counts(src: Array, dst: Array) -> bool:
+def starts_with_counts(src: Ids, dst: Ids) -> bool:
     """Whether the first row gives the numbers of nodes and of further rows, and is no edge."""
     if len(src) < 2 or dst[0] != len(src) - 1:
         return False
-    nodes = Graph(src[1:], dst[1:]).nodes
+    nodes = distinct_ids((src[1:], dst[1:]))
     return bool(src[0] == len(nodes)) and not np.isin([src[0], dst[0]], nodes).all()
 
 
@@ -35,13 +36,13 @@ def title_words(text: str) -> list[str]:
     return re.findall(r'[^\s,;|"]+', text)
 
 
-def check_titles(outline: Outline, src: Array, dst: Array, names: Array | None) -> None:
+def check_titles(outline: Outline, src: Ids, dst: Ids, names: NDArray[np.object_] | None) -> None:
     """A skipped row must not be a damaged edge."""
     for line, text in outline.titles:
         fields = title_words(text)
         if all(map(INTEGER.fullmatch, fields)):
             counts = {str(len(src))} | (
-                {str(len(Graph(src, dst).nodes))} if len(fields) == 1 else set()
+                {str(len(distinct_ids((src, dst))))} if len(fields) == 1 else set()
             )
             is_edge = outline.header is None and not counts & set(fields)
         elif names is None:
@@ -56,17 +57,17 @@ def check_titles(outline: Outline, src: Array, dst: Array, names: Array | None) 
 
 
 def check_text_header(
-    outline: Outline, src: Array, dst: Array, names: Array, options: ReadOptions
+    outline: Outline, src: Ids, dst: Ids, names: NDArray[np.object_], options: ReadOptions
 ) -> None:
     """Among text ids, nothing sets a header apart from an edge but its words."""
-    ask = "may be a header or an edge: say which with --header or --no-header"
+    ask = "may be a header or an edge: say which with `header=True` or `header=False`"
     if outline.is_header_guessed:
         raise ValueError(f"line {outline.skipped_lines} {ask}")
     if not options.text_ids and len(names) <= MAX_NAMES_TO_DOUBT:
         is_text = np.array([not NUMBER.fullmatch(name) for name in names], bool)
         rows = np.flatnonzero(is_text[src] | is_text[dst])
         if 0 < len(rows) <= len(src) - 2 and rows[-1] == len(rows) - 1 < MAX_TITLE_ROWS:
-            remedy = "put # before it if it is a title, or give --text-ids"
+            remedy = "put # before it if it is a title, or give `text_ids=True`"
             raise RowError(0, f"is text above rows of integers: {remedy}")
     if outline.header is not None:
         for_src, for_dst = (names == outline.header[end] for end in outline.ends)
@@ -76,7 +77,7 @@ def check_text_header(
         raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
 
 
-def _may_be_header(src: Array, dst: Array, names: Array) -> bool:
+def _may_be_header(src: Ids, dst: Ids, names: NDArray[np.object_]) -> bool:
     """Not if one of the first row's names recurs, or if other rows are just like it."""
     first = [src[0], dst[0]]
     if len(src) < 2 or any((ends[1:] == end).any() for ends in (src, dst) for end in first):
@@ -104,7 +105,7 @@ def _kind(name: str) -> str:
     return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "proper name"
 
 
-def spelling_notes(names: Array) -> list[str]:
+def spelling_notes(names: NDArray[np.object_]) -> list[str]:
     """Ids are compared exactly, which a typed file may not have meant."""
     spellings: dict[str, str] = {}
     for name in names if len(names) <= MAX_NAMES_TO_DOUBT else ():
@@ -120,7 +121,7 @@ def check_comments(lines: Iterable[tuple[int, str]], outline: Outline) -> None:
             first = outline.syntax.split(text)[0]
             raise ValueError(
                 f"line {number} may be a comment or an edge from {first!r}: "
-                "give --comments '' if it is an edge, or --comments '#%' if it is a comment"
+                "give `comments=''` if it is an edge, or `comments='#%'` if it is a comment"
             )
 
 

@@ -38,8 +38,9 @@ def describe(error: MalformedChunkError | RowError, lines: Iterable[Line], outli
                 if count < outline.width
                 else "it has a stray separator"
             )
+            columns = "1 column" if count == 1 else f"{count} columns"
             return (
-                f"line {number} has {count} column{'s' * (count != 1)} where the others have "
+                f"line {number} has {columns} where the others have "
                 f"{outline.width} ({text[:60]!r}), so {cause}: correct or remove the line"
             )
     last = rows[-1].number if rows else 0

@@ -1,17 +1,16 @@
 """Decide whether a file's ids are integers, integers with faults, or text."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ...tables.arrow import from_numpy, offsets_and_text, to_numpy
 from ...tables.numbering import RowError, first_row
 
-TYPO_SHARE = 0.01
+TYPO_FRACTION = 0.01
 INTEGER = r"[-+]?(0|[1-9][0-9]*)"
 # 7.0, as pandas writes a column with gaps, but not 7.000, which may be seven thousand.
 WHOLE_WITH_POINT = rf"{INTEGER}\.(00?|0000+)"
@@ -23,26 +22,26 @@ WRAPPED = r"^[(\[\x{FEFF}]*-?[0-9]+([)\],:;]*|\s+#.*)$"
 MISSING = r"(?i)^(nan?|n/a|#n/a|<na>|null|none|\\N|\?|-)$"
 
 
-def integer_values(src: Array, dst: Array, names: Any, no_text: str = "") -> Array | None:
+def integer_values(src: Ids, dst: Ids, names: pa.Array, no_text: str = "") -> Ids | None:
     """The integer that each name stands for, or None if the ids are text.
 
     `no_text` is the reason why they must not be, which makes that an error.
     """
 
-    def matching(pattern: str) -> Array:
+    def matching(pattern: str) -> NDArray[np.bool_]:
         return to_numpy(pc.match_substring_regex(names, pattern))
 
-    def fault(is_marked: Array, cause: str) -> RowError:
+    def fault(is_marked: NDArray[np.bool_], cause: str) -> RowError:
         row = first_row(src, dst, is_marked)
         name = names[int(src[row] if is_marked[src[row]] else dst[row])].as_py()
-        remedy = "" if no_text else ", or read all ids as text with --text-ids"
+        remedy = "" if no_text else ", or read all ids as text with `text_ids=True`"
         return RowError(row, f"has the id {name[:60]!r}, which {cause}{remedy}")
 
     ids = 2 * len(src)
     # Each name occurs at least once, and that settles most files of text without counting.
     offsets, text = offsets_and_text(names)
     letters = np.count_nonzero(text[offsets[:-1]] > ord("9"))
-    if letters >= max(TYPO_SHARE * ids, 100) and not no_text:
+    if letters >= max(TYPO_FRACTION * ids, 100) and not no_text:
         return None
 
     is_whole, is_savetxt = matching(WHOLE), matching(SAVETXT)
@@ -52,7 +51,7 @@ def integer_values(src: Array, dst: Array, names: Any, no_text: str = "") -> Arr
     is_text = ~(is_whole | is_savetxt | is_fraction | is_missing | is_grouped | is_wrapped)
     if is_text.any():
         is_other = ~(is_whole | is_savetxt)
-        if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_SHARE * ids:
+        if np.count_nonzero(is_other[src]) + np.count_nonzero(is_other[dst]) >= TYPO_FRACTION * ids:
             if no_text:
                 raise fault(is_other, f"is text, but {no_text}")
             return None

@@ -110,7 +110,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
         if index == 0 and CONTROL_BYTES.search(chunk, 0, 4096):
             raise ValueError(
                 "it is binary, and in no known format: unpack it if it is an archive, name it "
-                "*.graph if it is a binary graph, or give --encoding utf-16 if it is such text"
+                "*.graph if it is a binary graph, or give `encoding='utf-16'` for such text"
             )
         for match in re.finditer(rb"([^\r\n]*)(?:\r\n?|\n)", chunk):
             yield match[1].decode(errors="replace")
@@ -119,7 +119,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
 def _sample(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:
     """The first comments, and the first other lines."""
     if not marks.isascii():
-        raise ValueError(f"--comments takes ASCII marks, got {marks!r}")
+        raise ValueError(f"`comments` takes ASCII marks, got {marks!r}")
     comments, lines, size, syntax = [], [], 0, Syntax(",", marks)
     for number, text in enumerate(itertools.islice(_lines(chunks), MAX_LEADING_LINES), 1):
         if syntax.is_comment(text):
@@ -132,7 +132,7 @@ def _sample(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]
     if not lines:
         raise ValueError(
             "it has no edges, only comments or blank lines: if ids begin with # or %, "
-            "give --comments ''"
+            "give `comments=''`"
         )
     if PYTHON.match(lines[0].text):
         raise ValueError(f"line {lines[0].number} is Python: give the source as a file named *.py")

@@ -5,27 +5,29 @@ it fails again are its ids read as text. In a large file, a kernel has the first
 """
 
 import csv
-from typing import Any, NamedTuple
+import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ...tables.arrow import offsets_and_text, to_numpy
 from ...tables.numbering import RowError, interleave, whole_numbers
 from .outline import Outline
 from .syntax import BLANKS, Syntax
-from .tidying import CR, LF, SPACE, is_among, tidy
+from .tidying import CR, LF, SPACE, Bytes, is_among, tidy
 
 ZERO, DOT = b"0."
+LINE_WITH_ATTRIBUTES = re.compile(rb"(?<![^\r\n])[^\r\n#{]*[ \t]\{(?!\})")
 
 
 class Parsed(NamedTuple):
-    integers: tuple[Array, Array] | None
-    texts: Any
+    integers: tuple[Ids, Ids] | None
+    texts: "pa.Array | None"
     """Interleaved, if the ids are not all integers as Python would print them."""
     rows: int
     has_tight_comment: bool = False
@@ -41,8 +43,15 @@ def scan_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     from bucketing_kernels.text.scanning import Rules, scan_integers
 
     syntax = outline.syntax
-    marks = (syntax.delimiter, syntax.comments, syntax.remarks)
-    rules = Rules(*marks, syntax.has_quotes, outline.has_float_ids, outline.width, outline.ends)
+    rules = Rules(
+        delimiter=syntax.delimiter,
+        comment_marks=syntax.comments,
+        remark_marks=syntax.remarks,
+        has_quotes=syntax.has_quotes,
+        has_points=outline.has_float_ids,
+        width=outline.width,
+        ends=outline.ends,
+    )
     if as_text or (scanned := scan_integers(chunk, rules)) is None:
         return parse_chunk(chunk, outline, as_text)
     (src, dst), has_tight_comment = scanned
@@ -53,12 +62,11 @@ def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     syntax, data = outline.syntax, np.frombuffer(chunk, np.uint8)
     has_quotes = syntax.has_quotes and b'"' in chunk
     marks = bytes(filter(chunk.__contains__, (syntax.comments + syntax.remarks).encode()))
-    if as_text:
-        kinds = [pa.string()]
-    elif outline.has_float_ids:
-        kinds = [pa.float64()] * (b"E" not in chunk) + [pa.string()]  # Spreadsheets round to 1E+11.
-    else:
-        kinds = [pa.int64()] * (not _has_padded_number(data, outline)) + [pa.string()]
+    kinds = [pa.string()]  # The types to try, in order.
+    if not as_text and outline.has_float_ids and b"E" not in chunk:  # Spreadsheets round to 1E+11.
+        kinds.insert(0, pa.float64())
+    elif not as_text and not outline.has_float_ids and not _has_padded_number(data, outline):
+        kinds.insert(0, pa.int64())
 
     if not marks and not has_quotes and not _has_stray_blanks(chunk, data, outline):
         parsed = _convert(data, outline, outline.separator, kinds[0])
@@ -77,7 +85,18 @@ def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     raise MalformedChunkError
 
 
-def _has_stray_blanks(chunk: bytes, data: Array, outline: Outline) -> bool:
+def has_attributes(chunk: bytes, syntax: Syntax) -> bool:
+    """Whether a row ends in NetworkX's `{attributes}`, other than the empty `{}`."""
+    if not syntax.remarks or b"{" not in chunk:
+        return False
+    data = np.frombuffer(chunk, np.uint8)
+    if not ((data[:-1] == ord("{")) & (data[1:] != ord("}"))).any():
+        return False
+    lines = (match[0].decode("latin-1") for match in LINE_WITH_ATTRIBUTES.finditer(chunk))
+    return not all(map(syntax.is_comment, lines))
+
+
+def _has_stray_blanks(chunk: bytes, data: Bytes, outline: Outline) -> bool:
     """Among blanks that separate, a stray one could shift the columns and leave their number."""
     if outline.syntax.delimiter != BLANKS or not chunk:
         return False
@@ -87,11 +106,11 @@ def _has_stray_blanks(chunk: bytes, data: Array, outline: Outline) -> bool:
     return bool((is_blank[1:] & is_blank[:-1] & ((data[:-1] != CR) | (data[1:] != LF))).any())
 
 
-def _has_empty_id(texts: Any) -> bool:
+def _has_empty_id(texts: pa.Array) -> bool:
     return bool((to_numpy(pc.binary_length(texts)) == 0).any())
 
 
-def _has_padded_number(data: Array, outline: Outline) -> bool:
+def _has_padded_number(data: Bytes, outline: Outline) -> bool:
     """Whether a field may begin like 007 or 0x10, which Arrow would take for 7 and 16."""
     delimiter = ord(outline.syntax.delimiter)
     begins, goes_on = data[:-2] < DOT, data[2:] >= ZERO
@@ -104,9 +123,9 @@ def _has_padded_number(data: Array, outline: Outline) -> bool:
     return bool(at_start or begins.any())
 
 
-def _convert(data: Array, outline: Outline, delimiter: str, kind: Any) -> Parsed | None:
+def _convert(data: Bytes, outline: Outline, delimiter: str, kind: pa.DataType) -> Parsed | None:
     if not len(data):
-        return Parsed((np.empty(0, np.int64),) * 2, None, 0)
+        return Parsed((np.empty(0, np.int64), np.empty(0, np.int64)), None, 0)
     names = [str(column) for column in range(outline.width)]
     ends = [names[end] for end in outline.ends]
     try:
@@ -145,7 +164,7 @@ def _convert(data: Array, outline: Outline, delimiter: str, kind: Any) -> Parsed
     return Parsed(None, interleave(src, dst), len(table))
 
 
-def _as_integers(src: Any, dst: Any) -> tuple[Array, Array] | None:
+def _as_integers(src: pa.Array, dst: pa.Array) -> tuple[Ids, Ids] | None:
     """For when it was another column, such as a date, that had zero-padded numbers."""
     integers = []
     for column in (src, dst):
@@ -161,7 +180,7 @@ def _as_integers(src: Any, dst: Any) -> tuple[Array, Array] | None:
     return integers[0], integers[1]
 
 
-def _quotes_close(data: Array, syntax: Syntax, rows: int) -> bool:
+def _quotes_close(data: Bytes, syntax: Syntax, rows: int) -> bool:
     """An open quote swallows the lines after it, which leaves fewer rows than lines."""
     if rows != np.count_nonzero((data[1:] == LF) & (data[:-1] != LF)):
         return False

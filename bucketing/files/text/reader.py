@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bucketing_kernels.jit.threads import get_num_threads, run_tasks
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ...backends import numba_repays
 from ...tables.arrow import from_numpy, to_objects
@@ -20,21 +21,23 @@ from . import doubts, faults
 from .chunks import MAX_LINE_BYTES, LongLineError, count_lines, read_chunks, skip_lines
 from .id_kinds import integer_values
 from .outline import Line, Outline, find_outline
-from .parsing import MalformedChunkError, Parsed, parse_chunk, scan_chunk
+from .parsing import MalformedChunkError, Parsed, has_attributes, parse_chunk, scan_chunk
 
 CHUNKS_PER_THREAD = 3
 SECONDS_SAVED_PER_BYTE = 4e-9  # With what the bucketing that follows gains.
 USUAL_COMPRESSION = 3
+LEAST_COMPRESSION = 2
+SAMPLE_BYTES = 1 << 20
 
 
-def read_text(source: InputFile, options: ReadOptions) -> Reading:
+def read_text(file: InputFile, options: ReadOptions) -> Reading:
     quiet = dataclasses.replace(options, progress=None)
     try:
-        return _Reader(source, options, find_outline(read_chunks(source, quiet), options)).read()
+        return _TextReader(file, options, find_outline(read_chunks(file, quiet), options)).read()
     except LongLineError:
         lines = 0
         with contextlib.suppress(LongLineError):
-            for chunk in read_chunks(source, quiet):
+            for chunk in read_chunks(file, quiet):
                 lines += count_lines(chunk)
         raise ValueError(
             f"line {lines + 1} is longer than the limit of {MAX_LINE_BYTES:,} bytes, so this is "
@@ -42,13 +45,20 @@ def read_text(source: InputFile, options: ReadOptions) -> Reading:
         ) from None
 
 
-class _Reader:
-    def __init__(self, source: InputFile, options: ReadOptions, outline: Outline) -> None:
-        self.source, self.options, self.outline = source, options, outline
+def estimate_text_edges(file: InputFile) -> int:
+    sample = file.head(SAMPLE_BYTES)
+    size = file.path.stat().st_size * (LEAST_COMPRESSION if file.compression else 1)
+    return size * sample.count(b"\n") // len(sample)
+
+
+class _TextReader:
+    def __init__(self, file: InputFile, options: ReadOptions, outline: Outline) -> None:
+        self.file, self.options, self.outline = file, options, outline
         self.wants_text = options.text_ids or outline.declared.text_ids
         self.has_text = self.wants_text
         self.chunk_rows: list[int] = []
         self.doubtful_chunks: set[int] = set()
+        self.has_unread_values = outline.width > 2
 
     def read(self) -> Reading:
         outline, options = self.outline, self.options
@@ -67,13 +77,15 @@ class _Reader:
         if may_have_counts and doubts.starts_with_counts(src, dst):
             src, dst = src[1:], dst[1:]
             notes.append(
-                f"line {outline.skipped_lines + 1} holds counts (--no-header reads an edge)"
+                f"line {outline.skipped_lines + 1} holds counts (`header=False` reads an edge)"
             )
         reading = outline.declared.reading(src, dst, names, options)
-        return reading._replace(notes=(*notes, *reading.notes), has_unread_values=outline.width > 2)
+        return reading._replace(
+            notes=(*notes, *reading.notes), has_unread_values=self.has_unread_values
+        )
 
-    def read_ids(self) -> tuple[Array, Array, Array | None]:
-        integers: deque[tuple[Array, Array]] = deque()
+    def read_ids(self) -> tuple[Ids, Ids, NDArray[np.object_] | None]:
+        integers: deque[tuple[Ids, Ids]] = deque()
         numbering = Numbering()
         for parsed in self.parse():
             if parsed.texts is not None and self.outline.has_float_ids and not self.wants_text:
@@ -103,7 +115,7 @@ class _Reader:
             return src, dst, to_objects(names)
         return values.take(src, out=src), values.take(dst, out=dst), None
 
-    def check_text(self, src: Array, dst: Array, names: Array) -> None:
+    def check_text(self, src: Ids, dst: Ids, names: NDArray[np.object_]) -> None:
         if not self.outline.declared.text_ids:  # Then we wrote it, and there is nothing to doubt.
             doubts.check_text_header(self.outline, src, dst, names, self.options)
         if self.options.comments is None:
@@ -112,19 +124,21 @@ class _Reader:
 
     def chunks(self, options: ReadOptions) -> Iterator[bytes]:
         """From the first edge on."""
-        return skip_lines(read_chunks(self.source, options), self.outline.skipped_lines)
+        return skip_lines(read_chunks(self.file, options), self.outline.skipped_lines)
 
     def parse(self) -> Iterator[Parsed]:
         """In order, while threads work a few chunks ahead."""
         threads = get_num_threads()
-        size = self.source.path.stat().st_size
-        size *= USUAL_COMPRESSION if self.source.compression else 1
+        size = self.file.path.stat().st_size
+        size *= USUAL_COMPRESSION if self.file.compression else 1
         parse = scan_chunk if numba_repays(size * SECONDS_SAVED_PER_BYTE) else parse_chunk
         running: deque[Future[Parsed]] = deque()
         try:
             with ThreadPoolExecutor(threads) as pool:
                 for chunk in self.chunks(self.options):
                     running.append(pool.submit(parse, chunk, self.outline, self.has_text))
+                    if not self.has_unread_values:
+                        self.has_unread_values = has_attributes(chunk, self.outline.syntax)
                     if len(running) > CHUNKS_PER_THREAD * threads:
                         yield running.popleft().result()
                 while running:

@@ -73,7 +73,7 @@ def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> S
             or delimiter in '"\r\n'
         ):
             raise ValueError(
-                f"--delimiter must be one ASCII mark, 'tab' or 'space', got {delimiter!r}"
+                f"`delimiter` must be one ASCII mark, 'tab' or 'space', got {delimiter!r}"
             )
         return Syntax(delimiter, comments)
 
@@ -88,7 +88,9 @@ def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> S
         )
 
     text = "".join(lines)
-    occurring = "\t" + text + BLANKS * ("\t" in text)  # The tab also stands for a single column.
+    occurring = "\t" + text  # The tab also stands for a single column.
+    if "\t" in text:
+        occurring += BLANKS
     best = max((Syntax(mark, comments) for mark in DELIMITERS if mark in occurring), key=evidence)
     if best.delimiter in ("\t", BLANKS):
         # Among numbers, tabs and spaces mean the same, and people mix them.

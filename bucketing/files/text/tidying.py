@@ -1,17 +1,23 @@
 """Remove from a chunk of lines what Arrow would misread: comments, empty rows, stray blanks."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
 from ...tables.arrow import from_numpy, to_numpy
 from .syntax import Syntax
 
+Bytes: TypeAlias = NDArray[np.uint8]
+Mask: TypeAlias = NDArray[np.bool_]
+
 LF, CR, TAB, SPACE, QUOTE = b'\n\r\t "'
 
 
-def tidy(data: Array, syntax: Syntax, marks: bytes, has_quotes: bool) -> Array:
+def tidy(data: Bytes, syntax: Syntax, marks: bytes, has_quotes: bool) -> Bytes:
     """`marks` are those comment and remark marks that occur. The result's lines end in LF."""
     data = np.concatenate([np.full(1, LF, np.uint8), data])
     _substitute(data, CR, LF)
@@ -29,7 +35,7 @@ def tidy(data: Array, syntax: Syntax, marks: bytes, has_quotes: bool) -> Array:
     return _drop_comments(data, syntax, marks) if marks else data
 
 
-def is_among(data: Array, values: bytes) -> Array:
+def is_among(data: Bytes, values: bytes) -> Mask:
     """Much faster than np.isin for a few values."""
     found = data == values[0] if values else np.zeros(len(data), bool)
     for value in set(values[1:]):
@@ -37,18 +43,18 @@ def is_among(data: Array, values: bytes) -> Array:
     return found
 
 
-def _pairs(this: Array, following: Array) -> Array:
+def _pairs(this: Mask, following: Mask) -> Mask:
     """Overwrites `this`."""
     this[:-1] &= following[1:]
     this[-1] = False
     return this
 
 
-def _substitute(data: Array, old: int, new: int) -> None:
+def _substitute(data: Bytes, old: int, new: int) -> None:
     data ^= (data == old).view(np.uint8) * np.uint8(old ^ new)
 
 
-def _drop(data: Array, is_dropped: Array) -> Array:
+def _drop(data: Bytes, is_dropped: Mask) -> Bytes:
     if not is_dropped.any():
         return data
     bits = pa.py_buffer(np.packbits(~is_dropped, bitorder="little"))
@@ -56,7 +62,7 @@ def _drop(data: Array, is_dropped: Array) -> Array:
     return to_numpy(from_numpy(data).filter(kept))
 
 
-def _drop_spans(data: Array, starts: Array, stops: Array) -> Array:
+def _drop_spans(data: Bytes, starts: Ids, stops: Ids) -> Bytes:
     """The spans ascend and do not overlap."""
     if not len(starts):
         return data
@@ -64,13 +70,13 @@ def _drop_spans(data: Array, starts: Array, stops: Array) -> Array:
     return _drop(data, np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))
 
 
-def _runs(is_member: Array) -> tuple[Array, Array]:
+def _runs(is_member: Mask) -> tuple[Ids, Ids]:
     """Where each run of True starts and stops. The first and the last entry are False."""
     changes = np.flatnonzero(is_member[1:] != is_member[:-1]) + 1
     return changes[0::2], changes[1::2]
 
 
-def _drop_indents(data: Array, fillers: bytes, followers: bytes) -> Array:
+def _drop_indents(data: Bytes, fillers: bytes, followers: bytes) -> Bytes:
     """Drop the runs of `fillers` that begin a line and end at one of `followers`."""
     is_filler = is_among(data, fillers)
     if not _pairs(data == LF, is_filler).any():
@@ -80,7 +86,7 @@ def _drop_indents(data: Array, fillers: bytes, followers: bytes) -> Array:
     return _drop_spans(data, starts[is_dropped], stops[is_dropped])
 
 
-def _drop_blanks_before_quotes(data: Array, delimiter: int) -> Array:
+def _drop_blanks_before_quotes(data: Bytes, delimiter: int) -> Bytes:
     if not ((data[:-1] == SPACE) & (data[1:] == QUOTE)).any():
         return data
     starts, stops = _runs(data == SPACE)
@@ -90,7 +96,7 @@ def _drop_blanks_before_quotes(data: Array, delimiter: int) -> Array:
     return _drop_spans(data, starts[opens], stops[opens])
 
 
-def _drop_comments(data: Array, syntax: Syntax, marks: bytes) -> Array:
+def _drop_comments(data: Bytes, syntax: Syntax, marks: bytes) -> Bytes:
     ends_line = data == LF
     comment_marks = bytes(set(marks) & set(syntax.comments.encode()))
     begins = np.roll(ends_line, 1) & is_among(data, comment_marks)

@@ -4,12 +4,15 @@ This is a shortcut, and no judge: at anything unusual it gives up, and the calle
 decides. An id is taken only if printing it gives back the file's digits.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..jit.compiling import borrow, i64, inlined, kernel, load_word, trailing_zeros, u64
-from ..ordering import Array
+from ..ordering import Ids
+
+Bytes: TypeAlias = NDArray[np.uint8]
 
 LF, CR, TAB, SPACE, QUOTE, MINUS, DOT, ZERO = b'\n\r\t "-.0'
 EACH_BYTE = 0x0101010101010101
@@ -34,7 +37,7 @@ class Rules(NamedTuple):
     ends: tuple[int, int]
 
 
-def scan_integers(chunk: bytes, rules: Rules) -> tuple[Array, bool] | None:
+def scan_integers(chunk: bytes, rules: Rules) -> tuple[Ids, bool] | None:
     """The ids in shape `(2, rows)`, and whether a comment has no blank after its mark."""
     roles = np.zeros(256, np.uint8)
     is_spaced = rules.delimiter == " "
@@ -44,7 +47,7 @@ def scan_integers(chunk: bytes, rules: Rules) -> tuple[Array, bool] | None:
         ("\r\n", ENDS_LINE),
         (rules.comment_marks, COMMENTS),
         (rules.remark_marks, REMARKS),
-        ('"' * rules.has_quotes, QUOTES),
+        ('"' if rules.has_quotes else "", QUOTES),
     ):
         roles[list(marks.encode())] |= role
     # The kernel relies on a last line end to stop at, and takes digits and signs for ids.
@@ -52,7 +55,8 @@ def scan_integers(chunk: bytes, rules: Rules) -> tuple[Array, bool] | None:
         return None
     ids = np.empty((2, len(chunk) // MIN_ROW_BYTES + 1), np.int64)
     data = np.frombuffer(chunk, np.uint8)
-    rows, bits, is_tight = _scan(data, roles, rules.width, *rules.ends, rules.has_points, ids)
+    source, target = rules.ends
+    rows, bits, is_tight = _scan(data, roles, rules.width, source, target, rules.has_points, ids)
     if rows == GAVE_UP:
         return None
     return ids[:, :rows].astype(np.int32 if 0 <= bits < 2**31 else np.int64), is_tight
@@ -60,7 +64,7 @@ def scan_integers(chunk: bytes, rules: Rules) -> tuple[Array, bool] | None:
 
 @kernel
 def _scan(
-    data: Array, roles: Array, width: int, source: int, target: int, has_points: bool, ids: Array
+    data: Bytes, roles: Bytes, width: int, source: int, target: int, has_points: bool, ids: Ids
 ) -> tuple[int, int, bool]:
     """The number of rows, all ids' bits together, and whether a comment was tight."""
     data, roles = borrow(data), borrow(roles)
@@ -104,21 +108,21 @@ def _scan(
 
 
 @inlined
-def _skip(data: Array, roles: Array, at: int, role: int) -> int:
+def _skip(data: Bytes, roles: Bytes, at: int, role: int) -> int:
     while roles[data[u64(at)]] & role:
         at += 1
     return at
 
 
 @inlined
-def _find(data: Array, roles: Array, at: int, role: int) -> int:
+def _find(data: Bytes, roles: Bytes, at: int, role: int) -> int:
     while not roles[data[u64(at)]] & role:
         at += 1
     return at
 
 
 @inlined
-def _pass_field(data: Array, roles: Array, at: int) -> int:
+def _pass_field(data: Bytes, roles: Bytes, at: int) -> int:
     if not roles[data[u64(at)]] & QUOTES:
         return _find(data, roles, at, SEPARATES | ENDS_LINE | QUOTES)
     while roles[data[u64(at)]] & QUOTES:  # A doubled quote closes the field and opens it again.
@@ -130,7 +134,7 @@ def _pass_field(data: Array, roles: Array, at: int) -> int:
 
 
 @inlined
-def _integer(data: Array, roles: Array, at: int, has_points: bool) -> tuple[int, int]:
+def _integer(data: Bytes, roles: Bytes, at: int, has_points: bool) -> tuple[int, int]:
     """The id at `at`, and where it ends."""
     is_quoted = is_negative = False
     if data[u64(at)] < ZERO:
@@ -151,7 +155,7 @@ def _integer(data: Array, roles: Array, at: int, has_points: bool) -> tuple[int,
 
 
 @inlined
-def _digits(data: Array, at: int) -> tuple[int, int]:
+def _digits(data: Bytes, at: int) -> tuple[int, int]:
     """The first eight are converted at once, since a loop's end would be mispredicted."""
     value = u64(0)
     if at + 8 <= len(data):

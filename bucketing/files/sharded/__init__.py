@@ -1,0 +1,1 @@
+"""A schedule as a folder of `.npy` shards, which docs/distributed.md lays out."""
