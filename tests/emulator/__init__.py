@@ -46,8 +46,8 @@ class Costs(NamedTuple):
 class EmulatedDevice:
     """A `Device` whose arrays are NumPy's.
 
-    `log` gets the name of each kernel that is launched, "allocate" for each allocation, and "read"
-    for each wait. A failed assertion raises `DeviceAssertionError` from the launch.
+    `log` gets the name of each kernel that is launched, "allocate" for each array that is not
+    empty, and "read" for each wait. A failed assertion raises `DeviceAssertionError` at once.
     """
 
     index = 0
@@ -79,8 +79,9 @@ class EmulatedDevice:
         return self.poisoned(np.empty(shape, dtype))
 
     def poisoned(self, array):
-        self.log.append("allocate")
         size = math.prod(array.shape) * array.itemsize
+        if size:
+            self.log.append("allocate")
         if self.free_bytes is not None:
             self.free_bytes -= size
             if self.free_bytes < 0:

@@ -73,7 +73,9 @@ inline float sqrt(float x) { return __builtin_sqrtf(x); }
 extern "C" double exp(double) noexcept, sqrt(double) noexcept;
 extern "C" void* memcpy(void*, const void*, size_t) noexcept;
 
-inline unsigned atomicAdd(unsigned* counter, unsigned amount) { return (*counter += amount) - amount; }
+inline unsigned atomicAdd(unsigned* counter, unsigned amount) {
+  return (*counter += amount) - amount;
+}
 
 // Both arguments must have one type, so that no conversion can differ from CUDA's overloads.
 template <class T>

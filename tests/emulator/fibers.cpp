@@ -18,7 +18,8 @@
 #include "cuda_shim.h"
 
 Dimension threadIdx, blockIdx, gridDim;
-extern char __start_block_shared[] __attribute__((weak)), __stop_block_shared[] __attribute__((weak));
+extern char __start_block_shared[] __attribute__((weak));
+extern char __stop_block_shared[] __attribute__((weak));
 
 namespace {
 
@@ -102,7 +103,9 @@ void run_warp(unsigned warp) {
   do {
     uint64_t bits = draw();
     unsigned first = bits % 32, odd_step = bits / 32 % 32 | 1;
-    for (unsigned turn = 0; turn < 32; turn++) run_thread(32 * warp + (first + turn * odd_step) % 32);
+    for (unsigned turn = 0; turn < 32; turn++) {
+      run_thread(32 * warp + (first + turn * odd_step) % 32);
+    }
     exchanged_votes = 0;
     for (unsigned lane = 0; lane < 32 && !error; lane++) {
       if (goal(lanes[lane]) != goal(lanes[0])) error = "the lanes of a warp diverged";
@@ -124,7 +127,7 @@ bool run_block() {
     }
     for (unsigned warp : shuffled(block_threads / 32)) run_warp(warp);
     for (unsigned thread = 0; thread < block_threads && !error; thread += 32) {
-      if (goal(block_fibers[thread]) != goal(block_fibers[0])) error = "some warps missed a barrier";
+      if (goal(block_fibers[thread]) != goal(block_fibers[0])) error = "a warp missed a barrier";
     }
     if (error || block_fibers[0].waiting == AT_EXIT) return true;
   }

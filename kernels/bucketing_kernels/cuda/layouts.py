@@ -1,16 +1,12 @@
 """Layouts on a GPU. Nothing here waits, so it can all be captured in a CUDA graph."""
 
-from typing import Any
-
-import numpy as np
-
-from ..ordering import INT32, INT64, index_dtype
+from ..ordering import index_dtype
 from ..reducers.contract import Layout
 from .arguments import OrderJob, SlotJob
 from .device import DeviceArray
 from .programs import elements_program
 from .stages import Stages, check_size, key_bytes
-from .workspace import Workspace
+from .workspace import Workspace, id_dtype
 
 
 def lay_out(space: Workspace, index: DeviceArray, num_nodes: int) -> Layout[DeviceArray]:
@@ -42,10 +38,6 @@ def in_slot_order(
     space: Workspace, ids: DeviceArray, layout: Layout[DeviceArray], limit: int
 ) -> DeviceArray:
     return _map_slots(space, "put_in_slot_order", layout, ids, limit)
-
-
-def id_dtype(ids: DeviceArray) -> np.dtype[Any]:
-    return INT64 if ids.itemsize == 8 else INT32
 
 
 def _empty_layout(

@@ -49,7 +49,9 @@ STAGES_FOR(u64)
 DEVICE u64 grid_max(u64 own, u64* partials, u32* arrivals) {
   if (threadIdx.x == 0) partials[blockIdx.x] = own;
   grid_barrier(arrivals);  // All blocks have brought their value.
-  for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) own = max(own, partials[block]);
+  for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) {
+    own = max(own, partials[block]);
+  }
   return block_max(own);
 }
 

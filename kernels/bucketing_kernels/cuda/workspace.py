@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ..ordering import INT64
+from ..ordering import INT32, INT64
 from .arguments import Column, Fill
 from .device import Device, DeviceArray
 from .programs import Program, elements_program
 
 ALIGNMENT = 256
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def id_dtype(ids: DeviceArray) -> np.dtype[Any]:
+    return INT64 if ids.itemsize == 8 else INT32
+
+
+def float_dtype(values: DeviceArray) -> np.dtype[Any]:
+    return FLOAT64 if values.itemsize == 8 else FLOAT32
 
 
 class Workspace:
@@ -42,7 +51,8 @@ class Workspace:
         return {name: start + offset for name, offset in offsets.items()}
 
     def address(self, array: DeviceArray | None) -> int:
-        return 0 if array is None else self.device.address(array)
+        """0 for an array that is absent or empty."""
+        return 0 if array is None or 0 in array.shape else self.device.address(array)
 
     def column(self, array: DeviceArray | None) -> Column:
         return Column() if array is None else Column(self.device.address(array), array.itemsize)

@@ -1,6 +1,7 @@
 import pytest
 
 from bucketing_kernels.cuda.programs import SWEEP, Tuning, elements_program, scheduler_program
+from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_program
 
 from ...emulator.building import kernel_names
 from .nvrtc import compile_report
@@ -29,3 +30,16 @@ def test_the_scheduler(architecture):
 )
 def test_the_tunings_of_the_sweep(program):
     assert_compiles_without_spills(program, "sm_90")
+
+
+@pytest.mark.parametrize("subject", FILES)
+@pytest.mark.parametrize(
+    ("architecture", "variant"),
+    [(name, Variant(4, 4, 4, 4)) for name in ARCHITECTURES] + [("sm_90", Variant(8, 2, 8, 8))],
+    ids=str,
+)
+def test_the_reducers(subject, architecture, variant):
+    widths = {1, variant.width} if subject in ("folds", "gradients") else {1}
+    for width in widths:
+        program = reducer_program(subject, variant._replace(width=width), Tuning())
+        assert_compiles_without_spills(program, architecture)

@@ -1,11 +1,14 @@
 """The kernels under ASan and UBSan, and proof that the emulator catches planted faults."""
 
+import re
 import subprocess
 
+import numpy as np
 import pytest
 
 from bucketing_kernels.cuda.arguments import OrderJob, Sort
 from bucketing_kernels.cuda.programs import scheduler_program
+from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_program
 from bucketing_kernels.cuda.target import CudaTarget
 
 from ... import cases
@@ -43,10 +46,18 @@ def test_the_scheduler_is_clean_under_the_sanitizers():
     assert finished.returncode == 0, finished.stderr
 
 
+def test_the_reducers_are_clean_under_the_sanitizers():
+    finished = run("exercise_the_reducers(device)", sanitize=True)
+    assert finished.returncode == 0, finished.stderr
+
+
 def test_the_sanitizers_reach_every_kernel(use_device):
     device = use_device(EmulatedDevice())
     sanitized.exercise_the_scheduler(device)
-    assert set(device.log) >= set(kernel_names(SCHEDULER.source()))
+    sanitized.exercise_the_reducers(device, [np.float32])
+    reducers = [reducer_program(subject, Variant(4, 1, 4, 4), SMALL_TILES) for subject in FILES]
+    for program in (SCHEDULER, *reducers):
+        assert set(kernel_names(program.source())) - set(device.log) == set()
 
 
 @pytest.mark.parametrize(
@@ -62,6 +73,12 @@ def test_the_sanitizers_reach_every_kernel(use_device):
 def test_a_removed_barrier_is_caught(barrier):
     finished = run("exercise_the_scheduler(device)", sanitize=False, fault=(barrier, ""))
     assert "AssertionError" in finished.stderr or finished.returncode < 0
+
+
+def test_a_removed_barrier_of_the_reducers_is_caught():
+    fault = ("__syncthreads();  // Every part has counted.", "")
+    finished = run("exercise_the_reducers(device, [np.float32])", sanitize=False, fault=fault)
+    assert re.search("AssertionError|missed a barrier", finished.stderr) or finished.returncode < 0
 
 
 @pytest.mark.parametrize(

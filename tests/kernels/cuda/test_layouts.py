@@ -6,35 +6,46 @@ from bucketing_kernels.cuda.target import CudaTarget
 
 from ... import cases
 from ...emulator import SMALL_TILES, DeviceAssertionError, EmulatedDevice
-from .layout_checks import assert_is_layout, check_index, check_offsets
+from ..reducers.reference import check_layout
+from .through_host import ThroughHost
 
 ONE_BLOCK, ONE_KERNEL, STAGES = 200, 600, 2000
 
 
 @pytest.mark.parametrize("edges", [0, 1, 127, 128, 129, 300, 301, 700, 701, 2000])
 def test_layouts(open_tuned, edges, random):
-    device = open_tuned(SMALL_TILES)
+    target = ThroughHost(open_tuned(SMALL_TILES))
     for shape in ("power law", "int32", "degree one", "one node", "one hub", "distinct degrees"):
         index = cases.SHAPES[shape](random, edges)
         for idle in (0, 3 * edges + 1):
             num_nodes = int(index.max(initial=-1)) + 1 + idle
-            check_index(device, index, num_nodes)
-            check_offsets(device, index + idle // 2, num_nodes)
+            check_layout(target, index, num_nodes)
+            check_layout(target, np.sort(index) + idle // 2, num_nodes)
 
 
 @pytest.mark.parametrize("edges", [3000, 20_000])
 def test_the_shipped_tuning(open_tuned, edges, random):
     index = cases.power_law(random, edges)
     for tuning in (Tuning(), Tuning(single_kernel_limit=16384)):
-        check_index(open_tuned(tuning), index, edges)
-    check_offsets(open_tuned(Tuning()), index, edges)
+        check_layout(ThroughHost(open_tuned(tuning)), index, edges)
+    check_layout(ThroughHost(open_tuned(Tuning())), np.sort(index), edges)
 
 
 @pytest.mark.parametrize("edges", [ONE_BLOCK, ONE_KERNEL, STAGES])
 @pytest.mark.parametrize("num_nodes", [2**31 - 1, 2**31, 2**32, 2**32 + 1, 2**63 - 1])
 def test_memory_follows_the_edges(edges, num_nodes, random):
     pool = np.append(random.integers(num_nodes, size=50), [0, num_nodes - 1])
-    check_index(EmulatedDevice(memory=100 * edges + 5000), random.choice(pool, edges), num_nodes)
+    target = CudaTarget(EmulatedDevice(memory=100 * edges + 5000))
+    check_layout(target, random.choice(pool, edges), num_nodes)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("num_nodes", [50, 2**40])
+def test_ids_in_slot_order(open_tuned, dtype, num_nodes, random):
+    target, ids = ThroughHost(open_tuned(SMALL_TILES)), random.integers(9, size=500, dtype=dtype)
+    layout = target.lay_out(random.integers(50, size=500), num_nodes)
+    expected = ids[layout.edges].astype(layout.edges.dtype)
+    np.testing.assert_array_equal(target.in_slot_order(ids, layout, 9), expected, strict=True)
 
 
 @pytest.mark.parametrize("edges", [1, ONE_BLOCK, ONE_KERNEL, STAGES])
@@ -82,5 +93,6 @@ def test_launches_allocations_and_waits(edges, launches, random):
 
 def test_a_million_edges_take_two_launches(random):
     device, index = EmulatedDevice(Tuning()), cases.power_law(random, 10**6)
-    assert_is_layout(CudaTarget(device).lay_out(index, 200_000), index, 200_000)
+    layout = CudaTarget(device).lay_out(index, 200_000)
+    assert np.array_equal(layout.edges, np.lexsort((index, np.bincount(index)[index])))
     assert device.take_costs() == (2, 3 + 1, 0)

@@ -10,7 +10,6 @@ from bucketing.arrays.torch_device import TorchDevice
 from bucketing_kernels.cuda.target import CudaTarget
 
 from ...emulator import emulated_torch_device
-from .layout_checks import assert_is_layout
 
 IDS = [1, 1, 0, 0, 1, 2, 2, 0, 3, 3]
 
@@ -58,7 +57,9 @@ def lay_out(device, index):
 
 def assert_is_right(layout):
     assert {type(array) for array in layout} == {torch.Tensor}
-    assert_is_layout(layout._make(array.cpu() for array in layout), np.array(IDS), 5)
+    assert layout.nodes.tolist() == [2, 3, 0, 1, -1]
+    assert layout.starts.tolist() == [0, 2, 4, 7, 10, 10]
+    assert layout.edges.tolist() == [5, 6, 8, 9, 2, 3, 7, 0, 1, 4]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -130,4 +131,4 @@ def test_a_layout_in_a_cuda_graph(edges, random):
         ids = random.integers(5, size=edges)
         index.copy_(torch.from_numpy(ids))
         graph.replay()
-        assert_is_layout(layout._make(array.cpu() for array in layout), ids, 5)
+        assert np.array_equal(layout.edges.cpu(), np.lexsort((ids, np.bincount(ids)[ids])))

@@ -1,0 +1,110 @@
+"""`Target.reduce` on a GPU."""
+
+from collections.abc import Sequence
+
+from ...reducers.contract import KEPT_COUNTS, Kept, Messages, Reduced, Statistic
+from ..device import DeviceArray
+from ..workspace import Workspace, float_dtype, id_dtype
+from .fold_passes import FoldPasses
+from .structs import (
+    KINDS,
+    HubScratch,
+    ReduceJob,
+    StatisticList,
+    layout_arrays,
+    message_arrays,
+    statistic_arrays,
+    statistic_lists,
+)
+from .variants import Variant, column_width, reducer_program
+
+FIRST_ORDER_STATISTIC = KINDS.index("median")
+LARGEST_NETWORK = 32
+HUB_COUNTERS = 65
+HUB_SEARCH_KEYS = 16
+
+
+def reduce(
+    space: Workspace,
+    statistics: Sequence[Statistic],
+    messages: Messages[DeviceArray],
+    num_nodes: int,
+    fill: float,
+    keeps: bool,
+) -> Reduced[DeviceArray]:
+    layout, sources, values, weights = messages
+    shape, floats, ids = (num_nodes, values.shape[1]), float_dtype(values), id_dtype(sources)
+    job = ReduceJob(layout_arrays(space, layout), message_arrays(space, sources, values, weights))
+    job.fill = fill
+    reduced = Reduced([], [], space.allocate((num_nodes,), ids))
+    folds, ranks = [], []
+    for statistic in statistics:
+        edge_tables, mark_tables = KEPT_COUNTS[statistic.kind] if keeps else (0, 0)
+        result = space.allocate(shape, floats)
+        edges = space.allocate((edge_tables, *shape), ids)
+        kept = Kept(edges, space.allocate((mark_tables, *shape), floats))
+        reduced.results.append(result)
+        reduced.kept.append(kept)
+        arrays = statistic_arrays(space, statistic, result, kept)
+        if arrays.kind < FIRST_ORDER_STATISTIC:
+            folds.append(arrays)
+        else:
+            ranks.append(arrays)
+
+    space.fill(space.address(reduced.degrees), num_nodes, ids.type(0))
+    narrow = Variant(floats.itemsize, 1, ids.itemsize, ids.itemsize)
+    wide = narrow._replace(width=column_width(job.messages, folds, floats.itemsize))
+    for job.statistics in statistic_lists(space, folds, reduced.degrees):
+        _fold(space, job, wide)
+    for job.statistics in statistic_lists(space, ranks, reduced.degrees):
+        _rank(space, job, narrow)
+    if not statistics:  # The degrees are still wanted.
+        job.statistics = StatisticList(degrees=space.address(reduced.degrees))
+        _fold(space, job, wide)
+    return reduced
+
+
+def _fold(space: Workspace, job: ReduceJob, variant: Variant) -> None:
+    kinds = {KINDS[own.kind] for own in job.statistics.each[: job.statistics.count]}
+    if kinds <= {"sum", "mean"}:
+        state, packs = "sums", 1
+    elif kinds <= {"min", "max"}:
+        state, packs = "extremes", 4
+    else:
+        state, packs = "everything", 8
+    program = reducer_program("folds", variant, space.device.tuning)
+    columns = job.messages.features // variant.width
+    state_bytes = packs * variant.width * variant.real_bytes
+    passes = FoldPasses(space, job.layout.slots, columns, state_bytes)
+    passes.launch(program, f"fold_{state}", f"merge_{state}", job, space.carve(**passes.sizes))
+    space.launch_over(job.statistics.num_nodes * columns, program, "fill_idle_nodes", job)
+
+
+def _rank(space: Workspace, job: ReduceJob, variant: Variant) -> None:
+    """Each kernel finds its own rows. It is launched for as many as there may be."""
+    tuning, slots, features = space.device.tuning, job.layout.slots, job.messages.features
+    program = reducer_program("ranks", variant, tuning)
+
+    def mailboxes_above(degree: int) -> int:
+        return int(min(slots // (degree + 1), job.layout.rows) * features)
+
+    # Every thread first searches for those rows, so these grids are kept to a few waves.
+    waves = tuning.blocks_per_multiprocessor * space.device.multiprocessors * program.threads
+    for kernel, threads in (
+        ("rank_light_nodes", job.layout.rows * max(features, 1)),
+        ("rank_middle_nodes", mailboxes_above(LARGEST_NETWORK)),
+        ("rank_heavy_nodes", mailboxes_above(tuning.rank_thread_limit) * program.threads // 32),
+    ):
+        space.launch_over(min(threads, waves), program, kernel, job)
+
+    if mailboxes := mailboxes_above(2 * tuning.rank_chunk - 1):
+        parts = space.carve(
+            arrivals=4,
+            unfinished=4,
+            searches=mailboxes * HUB_SEARCH_KEYS * variant.real_bytes,
+            counts=mailboxes * HUB_COUNTERS * 4,
+            sums=slots // tuning.rank_chunk * features * variant.real_bytes,
+        )
+        blocks, scratch = variant.hub_blocks * space.device.multiprocessors, HubScratch(**parts)
+        space.launch_together(blocks, scratch.arrivals, program, "rank_hubs", job, scratch)
+    space.launch_over(job.statistics.num_nodes * features, program, "fill_idle_nodes", job)

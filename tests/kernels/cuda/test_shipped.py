@@ -1,0 +1,221 @@
+"""The shipped reducers' kernels against a loop over nodes."""
+
+import numpy as np
+import pytest
+
+from bucketing_kernels.cuda.programs import Tuning
+from bucketing_kernels.cuda.target import CudaTarget
+from bucketing_kernels.reducers.contract import Messages, Statistic
+
+from ...emulator import SMALL_TILES, EmulatedDevice
+from ..reducers import reference
+from ..reducers.reference import STATISTICS, awkward_values, check_reduce, graph_of_degrees
+from .through_host import ThroughHost, map_arrays
+
+SUM, MEAN, MIN, MAX, VAR, STD, MEDIAN = STATISTICS[:7]
+DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def around_thresholds(tuning):
+    """Degrees on both sides of every change of network, tier, number of chunks and of passes."""
+    chunk, second = tuning.fold_chunk, tuning.fold_chunk * tuning.fold_fan_in
+    limits = {2, 4, 8, 16, 32, 2 * chunk, 3 * chunk, 2 * second, tuning.rank_thread_limit}
+    limits |= {2 * tuning.rank_chunk, 3 * tuning.rank_chunk}
+    if tuning is SMALL_TILES:
+        limits.add(2 * second * tuning.fold_fan_in)
+    return sorted({limit + step for limit in limits for step in (-1, 0, 1)})
+
+
+def graph_with_hubs(random, tuning):
+    """An index, its number of nodes, and a gather whose sources have the same degrees."""
+    index, num_nodes = graph_of_degrees(random, around_thresholds(tuning))
+    return index, num_nodes, random.permutation(index)
+
+
+@pytest.fixture
+def target(open_tuned):
+    return ThroughHost(open_tuned(SMALL_TILES))
+
+
+@DTYPES
+@pytest.mark.parametrize("statistic", STATISTICS, ids=lambda statistic: statistic.kind)
+def test_each_statistic(target, statistic, dtype, random):
+    index, num_nodes, gather = graph_with_hubs(random, SMALL_TILES)
+    for features in (4, 5):
+        values = awkward_values(random, (len(index), features), dtype)
+        check_reduce(target, [statistic], index, num_nodes, values)
+        check_reduce(target, [statistic], index, num_nodes, values[:num_nodes], gather)
+
+
+@DTYPES
+@pytest.mark.parametrize(("features", "heads"), [(1, 1), (6, 3), (8, 2), (7, 1), (132, 1)])
+def test_weights(target, features, heads, dtype, random):
+    index, num_nodes = graph_of_degrees(random, [1, 2, 7, 8, 33, 41, 70])
+    weights = random.choice([-1.5, 0, 0.3, 1], (len(index), heads)).astype(dtype)
+    values = awkward_values(random, (len(index), features), dtype, is_finite=True)
+    gather = random.permutation(index)
+    check_reduce(target, STATISTICS, index, num_nodes, values, None, weights)
+    for statistics in (STATISTICS, [SUM], [MEAN], [MAX]):
+        check_reduce(target, statistics, index, num_nodes, values[:num_nodes], gather, weights)
+
+
+def test_the_shipped_tuning(open_tuned, random):
+    target = ThroughHost(open_tuned(Tuning()))
+    index, num_nodes, gather = graph_with_hubs(random, Tuning())
+    values = awkward_values(random, (len(index), 4), np.float32)
+    check_reduce(target, STATISTICS, index, num_nodes, values)
+    check_reduce(target, [SUM], index, num_nodes, values[:num_nodes], gather)
+    reference.check_softmax(target, index, num_nodes, values[:, :2].copy())
+
+
+def test_settings_at_their_limits_and_many_statistics(target, random):
+    statistics = [Statistic("quantile", share) for share in (0, 0.1, 0.5, 0.9, 1)]
+    statistics += [Statistic("topk_sum", count) for count in (1, 33, 2.0**40)]
+    statistics += [Statistic("trimmed_mean", share) for share in (0, 0.499)] + [MAX, SUM] * 5
+    index, num_nodes = graph_of_degrees(random, [1, 2, 5, 32, 33, 41, 70])
+    values = awkward_values(random, (len(index), 4), np.float32)
+    check_reduce(target, statistics, index, num_nodes, values)
+
+
+@DTYPES
+def test_mailboxes_of_one_value(target, dtype, random):
+    index, num_nodes = graph_of_degrees(random, [1, 4, 32, 33, 41, 70])
+    largest = np.finfo(dtype).max / 128
+    values = np.tile(np.array([np.nan, np.inf, -np.inf, -0.0, largest], dtype), (len(index), 1))
+    for statistic in STATISTICS[:4] + STATISTICS[6:]:
+        check_reduce(target, [statistic], index, num_nodes, values)
+    check_reduce(target, [STD, VAR], index, num_nodes, np.full((len(index), 1), 0.1, dtype))
+
+
+def test_variance_far_from_zero(open_tuned, random):
+    target = ThroughHost(open_tuned(Tuning()))
+    index, num_nodes = graph_of_degrees(random, [2, 3, 100, 127, 20_000])
+    values = (10_000 + random.integers(2, size=(len(index), 4))).astype(np.float32)
+    layout = target.lay_out(index, num_nodes)
+    messages = Messages(layout, layout.edges, values, None)
+    (found,) = target.reduce([VAR], messages, num_nodes, 0, False).results
+    for node in np.unique(index):
+        np.testing.assert_allclose(found[node], values[index == node].astype(float).var(0), 1e-5)
+
+
+def test_an_unused_edge_gets_nothing_from_an_infinite_gradient(target):
+    index, values = np.zeros(3, int), np.array([[1.0], [3], [-np.inf]])
+    layout, weights = target.lay_out(index, 1), np.array([[-np.inf], [1], [1]])
+    _, kept, degrees = target.reduce(
+        [MAX], Messages(layout, layout.edges, values, weights), 1, 0, True
+    )
+    returns = reference.lay_out_returns(target, index, None, 3)
+    gradients = target.reduce_backward(
+        [MAX], [np.full((1, 1), np.inf)], kept, degrees, returns, values, weights, True, True
+    )
+    assert [each.ravel().tolist() for each in gradients] == [[0, np.inf, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("edges", "num_nodes", "features"), [(0, 0, 4), (0, 3, 4), (90, 1, 0), (0, 3, 0)]
+)
+def test_empty_arrays(target, edges, num_nodes, features):
+    index, values = np.zeros(edges, int), np.ones((edges, features))
+    for statistics in (STATISTICS, [MEDIAN]):
+        check_reduce(target, statistics, index, num_nodes, values, None, np.ones((edges, 1)))
+        check_reduce(target, statistics, index, num_nodes, np.ones((2, features)), index)
+    reference.check_softmax(target, index, num_nodes, values)
+
+
+def test_no_statistics(target):
+    layout = target.lay_out(np.array([2, 0, 2]), 4)
+    reduced = target.reduce([], Messages(layout, layout.edges, np.ones((3, 1)), None), 4, 0, True)
+    assert reduced.degrees.tolist() == [1, 0, 2, 0]
+
+
+def test_values_that_are_not_aligned(random):
+    index, num_nodes = graph_of_degrees(random, [1, 9])
+    values = random.normal(size=41).astype(np.float32)[1:].reshape(10, 4)
+    device, widths = EmulatedDevice(), set()
+    launch = device.launch
+
+    def note_width(program, *arguments, **options):
+        widths.add(dict(program.macros).get("WIDTH", 1))
+        launch(program, *arguments, **options)
+
+    device.launch = note_width
+    check_reduce(CudaTarget(device), [SUM], index, num_nodes, values)
+    assert widths == {1}
+
+
+@DTYPES
+@pytest.mark.parametrize("heads", [1, 4])
+def test_softmax(target, heads, dtype, random):
+    index, num_nodes, _ = graph_with_hubs(random, SMALL_TILES)
+    scores = awkward_values(random, (len(index), heads), dtype)
+    reference.check_softmax(target, index, num_nodes, scores)
+    scores[:, 0] = np.where(random.random(len(index)) < 0.7, -np.inf, 1000 + scores[:, 0])
+    reference.check_softmax(target, index, num_nodes, scores)
+
+
+def test_softmax_among_more_nodes_than_int32_counts(target, random):
+    index, _ = graph_of_degrees(random, [1, 5, 40])
+    reference.check_softmax(target, index << 32, 2**40, random.normal(size=(len(index), 2)))
+
+
+def training_step(target, statistics, index, num_nodes, gather, values, weights, note=lambda: None):
+    """Every result of both passes. `note` is called before and after each."""
+    layout = target.lay_out(index, num_nodes)
+    messages = Messages(layout, target.in_slot_order(gather, layout, num_nodes), values, weights)
+    returns = reference.lay_out_returns(target, index, gather, num_nodes)
+    note()
+    results, kept, degrees = target.reduce(statistics, messages, num_nodes, 0, True)
+    note()
+    gradients = target.reduce_backward(
+        statistics, results, kept, degrees, returns, values, weights, True, True
+    )
+    note()
+    shares = target.softmax(layout, weights)
+    note()
+    of_scores = target.softmax_backward(layout, shares, weights)
+    note()
+    return [*results, *gradients, shares, of_scores]
+
+
+def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):
+    index, num_nodes, gather = graph_with_hubs(random, SMALL_TILES)
+    values, weights = random.normal(size=(num_nodes, 4)), random.normal(size=(len(index), 2))
+    device, runs = open_tuned(SMALL_TILES), []
+    for device.multiprocessors in (1, 3, 3):
+        step = training_step(
+            ThroughHost(device), STATISTICS, index, num_nodes, gather, values, weights
+        )
+        runs.append(map_arrays(np.ndarray.tobytes, step))
+    assert runs[0] == runs[1] == runs[2]
+
+
+# Beyond the passes, a forward call clears the degrees and fills the nodes without edges. It
+# allocates the degrees, each result and what is kept, and the scratch for hubs.
+@pytest.mark.parametrize(
+    ("edges", "passes", "rank_launches"), [(100, 1, 2), (10_000, 2, 5), (20_000, 3, 5)]
+)
+def test_launches_allocations_and_waits(edges, passes, rank_launches, random):
+    device, index = EmulatedDevice(Tuning()), random.integers(99, size=edges)
+    values, weights = np.ones((99, 4), np.float32), np.ones((edges, 1), np.float32)
+    scratch = int(passes > 1)
+    for statistics, forward in (
+        ([SUM], (passes + 2, 2 + scratch, 0)),
+        ([MEAN, MIN, MAX, STD], (passes + 2, 8 + scratch, 0)),
+        ([MEDIAN], (rank_launches + 2, 3 + scratch, 0)),
+    ):
+        costs = []
+
+        def note(costs=costs):
+            costs.append(device.take_costs())
+
+        training_step(CudaTarget(device), statistics, index, 99, index, values, weights, note)
+        softmax = (passes + scratch, 1 + scratch, 0)
+        assert costs[1:] == [forward, (passes + 2, 2 + scratch, 0), softmax, softmax]
+
+
+def test_nothing_has_the_size_of_edges_by_features(random):
+    index, values = random.integers(9, size=5000), np.ones((9, 64), np.float32)
+    weights = np.ones((len(index), 1), np.float32)
+    device = EmulatedDevice(Tuning(), memory=len(index) * values[0].nbytes * 3 // 4)
+    step = training_step(CudaTarget(device), [SUM, MEDIAN], index, 9, index, values, weights)
+    assert step[0][:, 0].tolist() == np.bincount(index).tolist()
