@@ -6,6 +6,7 @@ from ..reducers.contract import (
     Gradients,
     Kept,
     Layout,
+    Loop,
     Messages,
     Reduced,
     Returns,
@@ -81,3 +82,17 @@ class CudaTarget:
         self, layout: Layout[DeviceArray], shares: DeviceArray, upstream: DeviceArray
     ) -> DeviceArray:
         return softmax(Workspace(self.device), layout, shares, upstream)
+
+    def run_loop(
+        self, loop: Loop, messages: Messages[DeviceArray], num_nodes: int, fill: float
+    ) -> DeviceArray:
+        from .loops.loop_launches import run_loop
+
+        return run_loop(Workspace(self.device), loop, messages, num_nodes, fill, None)
+
+    def run_loop_gradient(
+        self, loop: Loop, messages: Messages[DeviceArray], upstream: DeviceArray
+    ) -> DeviceArray:
+        from .loops.loop_launches import run_loop
+
+        return run_loop(Workspace(self.device), loop, messages, len(upstream), 0, upstream)

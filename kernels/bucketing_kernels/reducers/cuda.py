@@ -32,7 +32,7 @@ if cuda.config.ENABLE_CUDASIM:
     def checked(array: Array) -> Array:
         return array  # The simulator's arrays check their bounds.
 else:
-    from .checked import checked
+    from ..cuda.loops.checked_messages import checked
 
 THREADS = 128
 SCRATCH_BYTES = 1 << 28
