@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := pytest -q --numprocesses auto --maxprocesses 4
+VERSIONS := ci/versions.txt
 
 GPU_PYTHON ?= 3.12
 
-.PHONY: demo test packages bench wheels
+.PHONY: demo test format test-oldest versions packages bench wheels
 
 demo: .venv/installed
 	$(BIN)/bucketing demo --backend numba
@@ -13,7 +15,19 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+	$(BIN)/$(PYTEST)
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/$(PYTEST)
+
+# Records the versions in .venv. CUDA's libraries are left to torch, whose GPU builds pin their own.
+versions:
+	$(BIN)/python -m pip freeze --exclude-editable \
+		| sed -E -e '/^(cuda-bindings|cuda-toolkit|nvidia-|triton)/d' -e 's/\+.*//' > $(VERSIONS)
 
 packages: .venv/installed-dev
 	$(BIN)/python ci/packages
@@ -28,13 +42,21 @@ wheels: .venv/installed
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: --dest .whl \
 		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 'numpy<2.5' array-api-compat
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml $(VERSIONS)
 	$(PYTHON) -m venv .venv
 	$(PIP) 'pip>=25.1'
-	$(PIP) --editable .
+	$(PIP) --constraint $(VERSIONS) --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(PIP) --group dev
-	$(PIP) --no-deps dgl==2.1.0
+	$(PIP) --constraint $(VERSIONS) --group dev
+	$(PIP) --constraint $(VERSIONS) --no-deps dgl
+	touch $@
+
+.venv-oldest/installed: pyproject.toml ci/oldest
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python ci/oldest > .venv-oldest/versions.txt
+	.venv-oldest/bin/python -m pip install --quiet 'pip>=25.1'
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/versions.txt --editable . --group dev
+	.venv-oldest/bin/pip install --quiet --constraint $(VERSIONS) --no-deps dgl
 	touch $@

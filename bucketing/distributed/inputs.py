@@ -8,7 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 from ..files.declarations import Declarations
 from ..files.file_systems import FileSystem
 from ..files.read_options import ReadOptions
-from ..files.registry import HEAD_BYTES, find_format, format_named_by, load_function
+from ..files.registry import (
+    COMPRESSION_SUFFIXES,
+    HEAD_BYTES,
+    find_format,
+    format_named_by,
+    load_function,
+)
 from ..tables.columns import named_ends
 from ..tables.frames import frame_columns, from_pandas
 from .listing import USE_A_PATTERN, Listing
@@ -46,9 +52,8 @@ def file_input(listing: Listing, wanted: Wanted) -> Input:
         with faults_of(name):
             with open_stream(listing.system, name) as stream:
                 head = stream.read(HEAD_BYTES)
-            # Spark writes empty parts of text. An empty file of another format was cut off.
-            is_empty_text = not head and format_named_by(PurePath(name)) is None
-            if is_empty_text and (parts or name != listing.files[-1]):
+            is_all_there_is = not parts and name == listing.files[-1]
+            if not head and _may_be_empty(listing.system, name) and not is_all_there_is:
                 continue
             found = find_format(PurePath(name), head)
             if found.planner is None:
@@ -70,6 +75,13 @@ def file_input(listing: Listing, wanted: Wanted) -> Input:
         notes = (f"{len(listing.files):,} files were read, from {first} to {last}", *notes)
     splits = [split for part in parts for split in part.splits]
     return Input(splits, parts[0].declared, notes=notes)
+
+
+def _may_be_empty(system: FileSystem, name: str) -> bool:
+    """Spark writes empty parts of text. Any other file without a byte was cut off."""
+    path = PurePath(name)
+    lacks_its_frame = path.suffix.lower() in COMPRESSION_SUFFIXES and not system.size(name)
+    return format_named_by(path) is None and not lacks_its_frame
 
 
 def _check_partition_keys(keys: list[str], columns: Columns | None, options: ReadOptions) -> None:

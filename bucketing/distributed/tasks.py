@@ -146,15 +146,10 @@ def sort_piece(context: Context, piece: Piece, first_edge: int | None, splitters
         )
 
     keys = column(0)
-    order: Ids
-    offsets: Ids
-    order, offsets = split_by(keys, splitters)
+    order, offsets = (np.asarray(ids) for ids in split_by(keys, splitters))
     for at in range(piece.columns):
-        save(
-            context,
-            f"{context.scratch}/{piece.name}.{at}",
-            (column(at) if at else keys).take(order),
-        )
+        ids = column(at) if at else keys
+        save(context, f"{context.scratch}/{piece.name}.{at}", ids.take(order))
     if first_edge is not None:
         order += first_edge
         ids = order.astype(index_dtype(first_edge + piece.rows), copy=False)

@@ -19,6 +19,7 @@ from bucketing.distributed import cluster, driver, tasks
 from .. import cases
 from ..reference import as_lists
 
+COUNTED = "# Nodes: 4 Edges: 3\n"
 FUNCTIONS = ("degree_bucketing", "group_edge_by_node_degree")
 
 
@@ -139,6 +140,17 @@ def test_any_slice_of_a_stored_array(run, random, tmp_path):
         assert result.nids[start // 9 :].tolist() == expected.nids[start // 9 :].tolist()
 
 
+def test_a_slice_is_checked_without_the_rest_of_its_shard(run, tmp_path):
+    write_graph(Graph(*np.zeros((2, 100_000), int)), tmp_path / "edges.parquet")
+    mids = run(tmp_path / "edges.parquet", partition_edges=200_000).mids
+    (path,) = (own for own in tmp_path.glob("out/data-*/*.mids.npy") if len(np.load(own)))
+    np.load(path, mmap_mode="r+")[70_000] += 1
+    assert mids[30_000:65_536].tolist() == list(range(30_000, 65_536))
+    assert mids[-5] == 99_995
+    with pytest.raises(ValueError, match=f"{path.name} .*checksum"):
+        mids[69_999:70_001]
+
+
 def test_no_edges(run, tmp_path):
     write_graph(Graph([], [], 2), tmp_path / "edges.parquet")
     assert as_lists(run(tmp_path / "edges.parquet")) == [[0], [0, 1], [2], [], []]
@@ -199,6 +211,12 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
         ("0 1\n", {"scheduler": "foo://"}, "unknown address scheme"),
         ("4 2\n0 1\n2 3\n", {}, "edges.txt: the first row may hold counts"),
         ("# Nodes: 2 Edges: 9\n0 1\n", {}, "looks truncated"),
+        (
+            '# bucketing {"version": 1, "text_ids": true}\n7,8\n',
+            {},
+            "declares that its ids are text",
+        ),
+        ("0 1\n", {"edge_width": 4}, "`edge_width` does not apply to a text file"),
         ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
         ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give `memory='830MB'`"),
         (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "edges.txt: the data is truncated"),
@@ -239,6 +257,7 @@ def write_parts(folder, parts):
         ({"a": "payer,payee\n5,6\n", "b": "payee,payer\n6,7\n9,8\n", "c": "payer,payee\n"}, {}),
         ({"a": {"payer": [5], "payee": [6]}, "b": {"payee": [6, 9], "payer": [7, 8]}}, {}),
         ({"a": "Title\nsrc,dst\n5,6\n", "b": "Title\nTo\tFrom\n6\t7\n9\t8\n"}, {}),
+        ({"a": COUNTED + "5 6\n", "b": "7 6\n8 9\n"}, {}),
         ({"a": "", "b": "5 6\n7 6\n", "c": "", "d": "8 9\n", "e": ""}, {}),
         ({"_day=1/a": "src,dst\n5,6\n", "_day=2/a": "src,dst\n7,6\n8,9\n", "_x/a": "1,2\n"}, {}),
     ],
@@ -262,6 +281,11 @@ def test_a_folder_is_one_table(run, parts, options, tmp_path):
         ({"a": "5 6\n", "b": "4 2\n7 6\n8 9\n"}, "b: the first row may hold counts"),
         ({"a": "src,dst\n5,6\n", "b": "user,item\n7,6\n"}, "b: line 1 has the id 'user'"),
         ({"a": "", "b": ""}, "is empty"),
+        ({"a": COUNTED + "5 6\n" * 3, "b": COUNTED + "7 6\n"}, "b: .*3 edges, but it has 1"),
+        ({"a": COUNTED + "5 6\n", "b": COUNTED + "7 6\n" * 3}, "a: .*3 edges, but it has 1"),
+        ({"a": COUNTED + "5 6\n", "b": "7 6\n" * 9}, "a: .*3 edges, but it has 1"),
+        ({"a.parquet": {"src": [5], "dst": [6]}, "b.parquet": ""}, "b.parquet: the file is empty"),
+        ({"a.csv": "5,6\n", "b.csv.gz": ""}, "b.csv.gz: the file is empty"),
     ],
 )
 def test_parts_that_do_not_belong_together(run, parts, message, tmp_path):

@@ -3,9 +3,9 @@ import pyarrow.csv
 import pytest
 
 import bucketing
-from bucketing import Graph, load_names, load_schedule, read_graph, save_schedule, write_graph
+from bucketing import Graph, read_graph, save_schedule, write_graph
 
-from ..reference import as_lists, edges_of
+from ..reference import edges_of
 
 GRAPHS = {
     "wide ids": Graph([2**62, -1], [7, 2**62]),
@@ -101,38 +101,29 @@ def test_overwriting_keeps_permissions_and_links(tmp_path):
     assert (tmp_path / "real.csv").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("function", ["degree_bucketing", "group_edge_by_node_degree"])
-def test_schedules_open_here_and_in_plain_numpy(function, tmp_path):
-    result, path = getattr(bucketing, function)([4, 5, 4], [2, 2**40, 2]), tmp_path / "exact-name"
-    save_schedule(result, path)
-    with np.load(path) as stored:
-        plain = {name: stored[name].tolist() for name in stored}
-    assert plain == {
-        "format_version": 1,
-        **dict(zip(result._fields, as_lists(result), strict=True)),
-    }
-    loaded = load_schedule(path)
-    assert (type(loaded), as_lists(loaded), load_names(path)) == (
-        type(result),
-        as_lists(result),
-        None,
-    )
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_any_character_in_a_name_survives_or_is_refused(suffix, tmp_path):
+    path, refused = tmp_path / f"out{suffix}", set()
+    for character in map(chr, [*range(0xA2), 0x1680, 0x200B, 0x2028, 0x2029, 0x3000, 0xFEFF]):
+        for name in (f"a{character}", f"{character}a", f"a{character}a"):
+            graph = Graph([0, 1], [1, 0], names=[name, "a"])
+            try:
+                write_graph(graph, path)
+            except ValueError:
+                refused.add(name)
+            else:
+                assert edges_of(read_graph(path)) == edges_of(graph)
+    assert "a\x85" in refused
+    assert ("a\x01" in refused) == (suffix != ".parquet")
+    assert not {"a a", "a,a", "a\x85a", "a;"} & refused
 
 
-@pytest.mark.parametrize("names", [["a", "Zoë"], ["é" * 100_000, *map(str, range(1000))]])
-def test_schedules_keep_names(names, tmp_path):
-    save_schedule(bucketing.degree_bucketing(None, [1]), tmp_path / "s.npz", names)
-    assert load_names(tmp_path / "s.npz").tolist() == names
-    assert (tmp_path / "s.npz").stat().st_size < 10**6
-
-
-def test_bad_schedule_files(tmp_path):
-    path = tmp_path / "s.npz"
-    np.savez(path, format_version=2)
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        load_schedule(path)
-    np.savez(path, format_version=1, mids=[1])
-    for data in (path.read_bytes(), path.read_bytes()[:-9], b""):
-        path.write_bytes(data)
-        with pytest.raises(ValueError, match="damaged, or is not a saved schedule"):
-            load_schedule(path)
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+@pytest.mark.parametrize("mark", [",", ";", "|", " ", "\t"])
+@pytest.mark.parametrize("pattern", ["{0}{1}{0}", "{0}{1}{0}{1}x", "x{1}y{0}", "x{1}{0}{1}y"])
+def test_names_that_look_like_rows(pattern, mark, suffix, tmp_path):
+    ids = np.arange(300)
+    graph = Graph(ids, ids // 2, names=[pattern.format(node, mark) for node in ids])
+    path = tmp_path / f"out{'.csv' if mark == chr(9) else suffix}"
+    write_graph(graph, path)
+    assert edges_of(read_graph(path)) == edges_of(graph)

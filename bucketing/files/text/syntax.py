@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...tables.columns import named_ends
+
 BLANKS = " "
 DELIMITERS = ("\t", ";", ",", "|", BLANKS)  # On a tie the earlier wins: "1;2;0,5" has three fields.
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
@@ -77,10 +79,11 @@ def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> S
             )
         return Syntax(delimiter, comments)
 
-    def evidence(syntax: Syntax) -> tuple[bool, bool, bool, float]:
+    def evidence(syntax: Syntax) -> tuple[bool, bool, bool, bool, float]:
         rows = [syntax.split(line) for line in lines if syntax.is_row(line)] or [[]]
         width = usual_width(rows)
         return (
+            len(rows[0]) == width and named_ends(rows[0], weak=False) is not None,
             2 * sum(map(starts_with_integers, rows)) >= len(rows),
             2 * sum(len(fields) > 1 for fields in rows) >= len(rows),
             syntax.delimiter != BLANKS,  # Names have spaces in them more often than commas.

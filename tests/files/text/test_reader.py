@@ -1,8 +1,8 @@
 import bz2
-import contextlib
 import csv
 import gzip
 import io
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pytest
 from bucketing import backends, read_graph
 from bucketing.files.text import chunks
 
-from ..reference import edges_of
+from ...reference import edges_of
 
 EDGES = [(1, 2), (3, 2), (10, 0)]
 NAMED = [("ann", "bob"), ("cy", "bob"), ("bob", "ann")]
@@ -257,22 +257,41 @@ def random_file(random):
     return edges, end.join(lines) + pick("", end)
 
 
-def test_random_outlines(read, random):
+def test_random_forms(read, random):
     for _ in range(60):
         edges, content = random_file(random)
         assert edges_of(read(content)) == edges, content
 
 
-def test_random_damage_gives_a_graph_or_a_message(read, random):
-    outcomes = set()
-    for _ in range(120):
-        content = np.frombuffer(random_file(random)[1].encode(), np.uint8).copy()
-        content[random.integers(len(content), size=2)] = random.choice(
-            list(b'\n\r\t ,;"#{0\0\xff'), 2
+def plain_edges(text, delimiter):
+    """The rows of integers by the simplest rules, or None if any line is something else."""
+    edges = []
+    for line in re.split(r"[\r\n]", text):
+        line = re.sub(r"(^|[ \t])[#{].*", "", line) if delimiter == " " else line
+        if line.strip(" \t" + delimiter) and not line.lstrip(" \t").startswith("#"):
+            fields = re.split("[ \t]+" if delimiter == " " else delimiter, line.strip(" \t"))
+            fields = [field.strip(" \t") for field in fields]
+            if len(fields) != 2 or not all(re.fullmatch("0|[1-9][0-9]*", own) for own in fields):
+                return None
+            edges.append((int(fields[0]), int(fields[1])))
+    return edges
+
+
+def test_random_damage_gives_the_edges_that_are_left_or_a_message(read, random):
+    refused = 0
+    for _ in range(150):
+        delimiter = str(random.choice([",", ";", " "]))
+        rows = [f"{u}{delimiter}{v}\n" for u, v in random.integers(1000, size=(120, 2))]
+        text = list("".join(rows))
+        text[random.integers(len(rows[0] + rows[1]), len(text))] = random.choice(
+            ["", "\n", "\r", "\t", " ", ",", ";", '"', "#", "{", "0", "7", "x", "\x01", "é"]
         )
-        outcome = "message"
-        with contextlib.suppress(ValueError):
-            read(content.tobytes()[: random.integers(1, 2 * len(content))])
-            outcome = "graph"
-        outcomes.add(outcome)
-    assert outcomes == {"graph", "message"}
+        text = "".join(text[: random.choice([None, None, -1, -2, -3, -4])])
+        expected = plain_edges(text, delimiter)
+        if expected is None:
+            refused += 1
+            with pytest.raises(ValueError, match=r"edges\.txt: (line \d+|it is binary)"):
+                read(text)
+        else:
+            assert edges_of(read(text)) == expected, text
+    assert 20 < refused < 130

@@ -10,7 +10,7 @@ import tflite
 
 from bucketing import levels, read_graph, read_model
 
-from ..reference import edges_of
+from ...reference import edges_of
 
 NESTED = """
 <ir_version: 8, opset_import: ["": 17]>

@@ -7,7 +7,7 @@ import pytest
 
 from bucketing import Graph, deserialize_graph, read_graph, serialize_graph
 
-from ..reference import edges_of
+from ...reference import edges_of
 
 
 def packed(random, edges, nodes, edge_width=100, node_width=100):

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from bucketing import read_graph
 
-from ..reference import edges_of
+from ...reference import edges_of
 
 EDGES = [(0, 1), (0, 3), (2, 1)]
 TABLE = pa.table({"weight": [1.0, 2.0, 3.0], "dst": [1, 3, 1], "src": [0, 0, 2]})
