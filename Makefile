@@ -34,7 +34,7 @@ packages: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench cpu reading startup commands reducing reducers lstm-memory \
-		computation distributed scaling cuda-counts --chart docs/speed.png
+		computation distributed scaling cuda-kernels cuda-counts --chart docs/speed.png
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.
 wheels: .venv/installed

@@ -53,8 +53,8 @@ class EmulatedDevice:
     index = 0
     multiprocessors = 2
 
-    def __init__(self, tuning=SMALL_TILES, fault=None, sanitize=False, seed=0, memory=None):
-        self.tuning, self.fault, self.sanitize = tuning, fault, sanitize
+    def __init__(self, tuning=SMALL_TILES, edits=(), sanitize=False, seed=0, memory=None):
+        self.tuning, self.edits, self.sanitize = tuning, edits, sanitize
         self.random = np.random.default_rng(seed)
         self.free_bytes = memory
         self.log = []
@@ -94,8 +94,7 @@ class EmulatedDevice:
         return array.ctypes.data if array.size else 0
 
     def launch(self, program, kernel, blocks, *structs, cooperative=False):
-        is_planted = self.fault is not None and self.fault[0] in program.source()
-        library = load(program, self.sanitize, self.fault if is_planted else None)
+        library = load(program, self.sanitize, self.edits)
         signature, launch = (library[f"{name}_{kernel}"] for name in ("signature", "launch"))
         signature.restype = launch.restype = ctypes.c_char_p
         # CuPy checks neither the number of arguments nor their types.

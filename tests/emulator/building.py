@@ -57,10 +57,11 @@ def compiled(suffix, text, *command):
     return path
 
 
-@functools.cache
-def build(program, sanitize=False, fault=None):
-    """`fault` is a pair of a piece of the source and what to plant in its place."""
-    source = program.source() if fault is None else program.source().replace(*fault)
+def build(program, sanitize, edits):
+    """Each edit is a piece of the source, and what to put in its place."""
+    source = program.source()
+    for piece, replacement in edits:
+        source = source.replace(piece, replacement)
     text = "\n".join(['#include "cuda_shim.h"', source, *_entry_points(source)])
     fibers = compiled(".o", "", *FLAGS, "-DTHREADS=0", "-O2", "-c", FOLDER / "fibers.cpp")
     flags = [f"-D{name}={value}" for name, value in program.macros]
@@ -70,5 +71,6 @@ def build(program, sanitize=False, fault=None):
 
 
 @functools.cache
-def load(program, sanitize=False, fault=None):
-    return ctypes.CDLL(str(build(program, sanitize, fault)))
+def load(program, sanitize, edits):
+    edits = tuple(edit for edit in edits if edit[0] in program.source())
+    return ctypes.CDLL(str(build(program, sanitize, edits)))

@@ -20,11 +20,13 @@
 Dimension threadIdx, blockIdx, gridDim;
 extern char __start_block_shared[] __attribute__((weak));
 extern char __stop_block_shared[] __attribute__((weak));
+// Of the last launch.
+uint64_t tallied_bytes, most_loads_of_a_thread;
 
 namespace {
 
 constexpr size_t STACK_BYTES = 64 * 1024;
-constexpr unsigned MOST_FIBERS = 8192;
+constexpr unsigned MOST_FIBERS = 132 * 512;  // A cooperative launch on an H100.
 
 enum Waiting { IN_WARP, AT_BARRIER, ASLEEP, AT_EXIT };
 
@@ -32,7 +34,7 @@ struct Fiber {
   void* registers[5];
   char* stack;
   Waiting waiting;
-  uint64_t passed;
+  uint64_t passed, loads;
 };
 
 Fiber fibers[MOST_FIBERS];
@@ -66,6 +68,7 @@ void wait(Waiting reason, uint64_t passed = 0) {
 void fiber_main() {
   for (;;) {
     wait(AT_EXIT);
+    block_fibers[threadIdx.x].loads = 0;
     body(body_argument);
   }
 }
@@ -142,6 +145,11 @@ int __syncthreads_or(int vote) {
 
 void __nanosleep(unsigned) { wait(ASLEEP); }
 
+void tally(unsigned bytes) {
+  tallied_bytes += bytes;
+  most_loads_of_a_thread = std::max(most_loads_of_a_thread, ++block_fibers[threadIdx.x].loads);
+}
+
 void fail(const char* message) {
   error = message;
   wait(AT_EXIT);
@@ -164,6 +172,7 @@ const char* run_grid(void (*thread)(void*), void* argument, unsigned blocks, uns
   block_threads = threads;
   gridDim.x = blocks;
   error = nullptr;
+  tallied_bytes = most_loads_of_a_thread = 0;
   draw.seed(seed);
   for (std::vector<unsigned> running = shuffled(blocks); !running.empty() && !error;) {
     std::vector<unsigned> sleeping;

@@ -24,11 +24,12 @@ SCHEDULER = scheduler_program(SMALL_TILES)
 
 def run(exercise, sanitize, fault=None):
     """In a process of its own, since a faulty kernel may crash it."""
+    edits = () if fault is None else (fault,)
     code = f"""
 from tests import cases, emulator
 from tests.kernels.cuda.sanitized import *
 
-device = prepare(emulator.EmulatedDevice(fault={fault!r}, sanitize={sanitize}))
+device = prepare(emulator.EmulatedDevice(edits={edits!r}, sanitize={sanitize}))
 {exercise}
 """
     environment = {}
