@@ -16,6 +16,7 @@ from ..graph.frozen import freeze
 from .read_options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
 
 MARK = "bucketing"
+COMMENT_START = f"# {MARK} "
 FORMAT_VERSION = 1
 KONECT_KIND = re.compile(r"%\s*(sym|asym|bip)(?:\s+\w+)?[\s,;]*", re.IGNORECASE)
 KONECT_COUNTS = re.compile(r"%\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})[\s,;]*")
@@ -36,7 +37,7 @@ class Declarations:
     def from_comments(cls, comments: Sequence[str]) -> "Declarations":
         found = cls()
         for comment in comments:
-            if comment.startswith(f"# {MARK} {{"):
+            if comment.startswith(COMMENT_START + "{"):
                 return cls.from_json(comment[comment.index("{") :].rstrip(",;\t "))
             if counts := SNAP_COUNTS.fullmatch(comment):
                 found.edges = int(counts[1])

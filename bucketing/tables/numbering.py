@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from bucketing_kernels.text.strings import StringTable
 
 SECONDS_SAVED_PER_ID = 1e-7
+# ASCII's white space and Unicode's separators. Other control characters are part of a name.
+BLANKS = " \t\n\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
+BLANKS += "".join(map(chr, range(0x2000, 0x200B)))
 
 
 class RowError(ValueError):
@@ -91,7 +94,7 @@ class Numbering:
 
 def without_blanks(names: pa.Array) -> pa.Array:
     """The names as reading keeps them. Writing refuses any that this changes."""
-    return pc.utf8_trim_whitespace(names)
+    return pc.utf8_trim(names, BLANKS)
 
 
 def missing_id(row: int) -> RowError:

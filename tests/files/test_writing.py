@@ -113,9 +113,8 @@ def test_any_character_in_a_name_survives_or_is_refused(suffix, tmp_path):
                 refused.add(name)
             else:
                 assert edges_of(read_graph(path)) == edges_of(graph)
-    assert "a\x85" in refused
-    assert ("a\x01" in refused) == (suffix != ".parquet")
-    assert not {"a a", "a,a", "a\x85a", "a;"} & refused
+    assert {"a ", "\xa0a", "a\na", "a\0"} <= refused
+    assert not {"a a", "a,a", "a\x85", "a\x01", "\x1fa", "a;"} & refused
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...tables.columns import choose_ends
-from ..declarations import Declarations
+from ..declarations import COMMENT_START, Declarations
 from ..read_options import ReadOptions
 from .header import Fields, find_start, names_the_ends
 from .id_kinds import SAVETXT, WHOLE_WITH_POINT
@@ -107,7 +107,8 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     for index, chunk in enumerate(chunks):
-        if index == 0 and CONTROL_BYTES.search(chunk, 0, 4096):
+        is_ours = chunk.startswith(COMMENT_START.encode())  # Its names may have any character.
+        if index == 0 and not is_ours and CONTROL_BYTES.search(chunk, 0, 4096):
             raise ValueError(
                 "it is binary, and in no known format: unpack it if it is an archive, name it "
                 "*.graph if it is a binary graph, or give `encoding='utf-16'` for such text"
