@@ -2,13 +2,20 @@
 
 from functools import partial
 
+from bucketing import Schedule, reducers
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
 from bucketing_kernels.cuda.programs import SWEEP, Tuning
 
 from . import recipes
 from .measuring import FUNCTIONS, equal_to, median_ms
-from .workloads import Workload
+from .workloads import Workload, node_count
 
+REDUCER_SWEEP = (
+    Tuning(),
+    Tuning(fold_chunk=32, rank_thread_limit=64),
+    Tuning(fold_chunk=128, rank_thread_limit=127, rank_chunk=512),
+    Tuning(reducer_threads=128),
+)
 RECIPE_BYTES_PER_EDGE = 72
 
 
@@ -69,16 +76,38 @@ def compare(workload, cupy):
     }
 
 
-def sweep(options):
-    cupy = import_cupy()
-    sizes = [edges for edges in (10**4, 10**6, 10**8) if edges <= options.max_edges]
-    calls = [
-        partial(FUNCTIONS["schedule"], *Workload("power law", n).arguments(cupy)) for n in sizes
-    ]
-    checks = [equal_to(call(), equal=cupy.array_equal) for call in calls]
+def scheduling_jobs(options, cupy):
+    for edges in (10**4, 10**6, 10**8):
+        if edges <= options.max_edges:
+            arguments = Workload("power law", edges).arguments(cupy)
+            yield f"{edges:,} edges", partial(FUNCTIONS["schedule"], *arguments)
+
+
+def reducing_jobs(options, cupy):
+    edges = int(min(10**6, options.max_edges))
+    dst, src, _ = Workload("power law", edges, "group").arguments(cupy)
+    x = cupy.random.default_rng(0).standard_normal((node_count(edges), 128), cupy.float32)
+    schedule = Schedule(dst, len(x)).with_gather(src, len(x))
+    for name in ("sum", "median"):
+        yield name, partial(schedule.reduce, [getattr(reducers, name)], x)
+
+
+def compare_tunings(tunings, jobs, equal):
+    """A row for each tuning and job. Results are checked against those of the shipped tuning."""
     try:
-        for CupyDevice.tuning in SWEEP:
-            times = map(timed, calls, checks)
-            yield CupyDevice.tuning._asdict() | {f"{n:,} edges": next(times) for n in sizes}
+        for job, call in jobs:
+            CupyDevice.tuning = shipped = Tuning()
+            check = equal_to(call(), equal=equal)
+            for CupyDevice.tuning in tunings:
+                changes = set(CupyDevice.tuning._asdict().items()) - set(shipped._asdict().items())
+                label = ", ".join(f"{name}={value}" for name, value in sorted(changes))
+                yield {"job": job, "tuning": label or "shipped", "ms": timed(call, check)}
     finally:
         CupyDevice.tuning = Tuning()
+
+
+def sweep(options):
+    cupy = import_cupy()
+    is_close = partial(cupy.allclose, rtol=1e-3, atol=1e-2)  # Sums are cut in other places.
+    yield from compare_tunings(SWEEP, scheduling_jobs(options, cupy), cupy.array_equal)
+    yield from compare_tunings(REDUCER_SWEEP, reducing_jobs(options, cupy), is_close)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Tuning(NamedTuple):
-    """The sizes that decide speed. All but `items` and the limits are powers of two."""
+    """The sizes that decide speed. Chunks and the fan-in are powers of two."""
 
     threads: int = 512
     """In a block of the scheduler."""

@@ -5,7 +5,7 @@ import pytest
 
 from bucketing_kernels.cuda.programs import Tuning
 from bucketing_kernels.cuda.target import CudaTarget
-from bucketing_kernels.reducers.contract import Messages, Statistic
+from bucketing_kernels.reducers.contract import Messages, Returns, Statistic
 
 from ...emulator import SMALL_TILES, EmulatedDevice
 from ..reducers import reference
@@ -175,6 +175,26 @@ def training_step(target, statistics, index, num_nodes, gather, values, weights,
     of_scores = target.softmax_backward(layout, shares, weights)
     note()
     return [*results, *gradients, shares, of_scores]
+
+
+@pytest.mark.parametrize(("forward", "backward"), [(np.int64, np.int32), (np.int32, np.int64)])
+def test_layouts_of_int64_give_the_same_bits(target, forward, backward, random):
+    index, num_nodes, gather = graph_with_hubs(random, SMALL_TILES)
+    values = random.normal(size=(num_nodes, 4))
+
+    def step(forward, backward):
+        layout = target.lay_out(index, num_nodes)
+        layout, sources = map_arrays(forward, (layout, gather[layout.edges]))
+        by_source, receivers = reference.lay_out_returns(target, index, gather, num_nodes)
+        returns = Returns(map_arrays(backward, by_source), forward(receivers))
+        messages = Messages(layout, sources, values, None)
+        results, kept, degrees = target.reduce(STATISTICS, messages, num_nodes, 0, True)
+        gradients = target.reduce_backward(
+            STATISTICS, results, kept, degrees, returns, values, None, True, False
+        )
+        return [*results, gradients.values]
+
+    np.testing.assert_array_equal(step(forward, backward), step(np.int32, np.int32))
 
 
 def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):

@@ -5,7 +5,7 @@
 // columns. Rows are in order of degree, so the loops of a warp have about one length.
 
 typedef REAL Real;
-typedef INDEX Index;
+typedef INDEX Index;  // Unsigned, which makes addresses cheaper. No unused row's node is read.
 
 #define EACH(index, count) _Pragma("unroll") for (u32 index = 0; index < (count); index++)
 
@@ -15,12 +15,12 @@ struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Pack {
 };
 
 template <class T>
-DEVICE Pack<T> load_pack(const T* table, u64 row, u64 features, u32 column) {
+DEVICE Pack<T> load_pack(const T* table, u64 row, u32 features, u32 column) {
   return ((const Pack<T>*)(table + row * features))[column];
 }
 
 template <class T>
-DEVICE void store_pack(T* table, u64 row, u64 features, u32 column, Pack<T> pack) {
+DEVICE void store_pack(T* table, u64 row, u32 features, u32 column, Pack<T> pack) {
   ((Pack<T>*)(table + row * features))[column] = pack;
 }
 

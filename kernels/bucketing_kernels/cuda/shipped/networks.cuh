@@ -82,7 +82,7 @@ DEVICE void rank_by_network(const ReduceJob& job, Mailbox mailbox) {
   }
 }
 
-KERNEL(sizeof(Key) == 4 ? 2 : 1) rank_light_nodes(ReduceJob job) {
+KERNEL(sizeof(Key) == 4 ? 3 : 1) rank_light_nodes(ReduceJob job) {
   write_degrees(job);
   Tier tier(job, 0, LARGEST_NETWORK);
   for (u64 number = grid_thread(); number < tier.mailboxes; number += grid_threads()) {

@@ -39,7 +39,7 @@ template <u32 BATCH>
 DEVICE void load_weights(const LayoutArrays& layout, const MessageArrays& messages, u32 column,
                          const u32 (&slots)[BATCH], Real (&weights)[BATCH]) {
   const Real* own = messages.weights + head_of(messages, column);
-  EACH(item, BATCH) weights[item] = own[layout.edges[slots[item]] * messages.heads];
+  EACH(item, BATCH) weights[item] = own[(u64)layout.edges[slots[item]] * (u32)messages.heads];
 }
 
 template <u32 BATCH>

@@ -36,7 +36,7 @@ class Variant(NamedTuple):
 
 @functools.cache
 def reducer_program(subject: Subject, variant: Variant, tuning: Tuning) -> Program:
-    integers = {4: "int", 8: "i64"}
+    integers = {4: "u32", 8: "u64"}
     defines: dict[str, int | str] = {
         "REAL": "float" if variant.real_bytes == 4 else "double",
         "WIDTH": variant.width,
