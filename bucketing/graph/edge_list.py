@@ -21,7 +21,7 @@ from .nodes import (
     counts_from_zero,
     declared_nodes,
     list_nodes,
-    own_ids,
+    own_ends,
     positions_among,
 )
 
@@ -111,9 +111,7 @@ class Graph:
         src_nodes: Nodes | None = None,
         two_mode: bool = False,
     ) -> None:
-        own_src, own_dst = own_ids("src", src), own_ids("dst", dst)
-        if len(own_src) != len(own_dst):
-            raise ValueError(f"src has {len(own_src):,} entries but dst has {len(own_dst):,}")
+        own_src, own_dst = own_ends(src, dst)
         two_mode = two_mode or src_nodes is not None
         per_node = {
             "names": _own_rows("names", _name_array(names)),

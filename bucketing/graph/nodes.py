@@ -1,13 +1,14 @@
 """A graph's set of nodes: declared as a range or as ids, or else those that occur in its edges."""
 
 import functools
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bucketing_kernels.jit.threads import run_tasks
-from bucketing_kernels.ordering import Ids, is_dense
+from bucketing_kernels.ordering import INT32, INT64, Ids, is_dense
 
 from ..arrays.ids import IdArray, flat_ids
 from ..arrays.libraries import to_host
@@ -15,16 +16,38 @@ from ..backends import numba_repays
 from .frozen import freeze, frozen_copy
 
 Nodes: TypeAlias = int | range | IdArray
+Result = TypeVar("Result")
+
 THREADS_FROM_IDS = 1 << 19
 SECONDS_SAVED_PER_SEARCH = 1e-7
 
 
-def own_ids(name: str, ids: IdArray) -> Ids:
-    """`ids` as a host array that nobody can change."""
+def own_ends(src: IdArray, dst: IdArray) -> list[Ids]:
+    """Both as host arrays of one length that nobody can change."""
+    ends = [_host_ids("src", src), _host_ids("dst", dst)]
+    if len(ends[0]) != len(ends[1]):
+        raise ValueError(f"src has {len(ends[0]):,} entries but dst has {len(ends[1]):,}")
+    return _for_each(frozen_copy, ends)
+
+
+def _host_ids(name: str, ids: IdArray) -> Ids:
     # A strided view stays one, so that the ids in immutable bytes are not copied.
-    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype in (np.int32, np.int64):
-        return frozen_copy(ids)
-    return frozen_copy(to_host(flat_ids(name, ids)[0]))
+    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype in (INT32, INT64):
+        return ids
+    host: Ids = to_host(flat_ids(name, ids)[0])
+    return host
+
+
+def _for_each(work: Callable[[Ids], Result], arrays: Sequence[Ids]) -> list[Result]:
+    if sum(map(len, arrays)) > THREADS_FROM_IDS:
+        return run_tasks(work, arrays)
+    return list(map(work, arrays))
+
+
+def _are_indices(ids: Ids, length: int) -> bool:
+    """Whether all are from 0 to `length - 1`. One pass tells: unsigned, a negative id is huge."""
+    unsigned, limit = (np.uint32, 2**31) if ids.itemsize == 4 else (np.uint64, 2**63)
+    return not len(ids) or int(ids.view(unsigned).max()) < min(length, limit)
 
 
 def declared_nodes(name: str, nodes: Nodes | None) -> range | Ids | None:
@@ -35,7 +58,7 @@ def declared_nodes(name: str, nodes: Nodes | None) -> range | Ids | None:
         if nodes < 0:
             raise ValueError(f"the number of {name} cannot be negative, got {nodes}")
         return range(nodes)
-    ids = distinct_ids((own_ids(name, nodes),))
+    ids = distinct_ids((_host_ids(name, nodes),))
     first, last = (int(ids[0]), int(ids[-1])) if len(ids) else (0, -1)
     return range(first, last + 1) if last - first + 1 == len(ids) else freeze(ids)
 
@@ -44,6 +67,8 @@ def check_ends(name: str, ends: Ids, nodes: range | Ids | None) -> None:
     if nodes is None or not len(ends):
         return
     if isinstance(nodes, range):
+        if nodes.start == 0 and _are_indices(ends, nodes.stop):
+            return
         if nodes.start <= int(ends.min()) and int(ends.max()) < nodes.stop:
             return
         outside = (ends < nodes.start) | (ends >= nodes.stop)
@@ -72,8 +97,7 @@ def distinct_ids(arrays: tuple[Ids, ...]) -> Ids:
     dtype, count = np.result_type(*arrays), sum(map(len, arrays))
     if count == 0:
         return np.empty(0, dtype)
-    each = run_tasks if count > THREADS_FROM_IDS else lambda work, tasks: list(map(work, tasks))
-    lows, highs = zip(*each(lambda ids: (int(ids.min()), int(ids.max())), arrays), strict=True)
+    lows, highs = zip(*_for_each(lambda ids: (int(ids.min()), int(ids.max())), arrays), strict=True)
     if min(lows) >= 0 and is_dense(max(highs), count):
 
         def mark(ids: Ids) -> NDArray[np.bool_]:
@@ -81,7 +105,7 @@ def distinct_ids(arrays: tuple[Ids, ...]) -> Ids:
             occurs[ids] = True
             return occurs
 
-        occurs = functools.reduce(np.logical_or, each(mark, arrays))
+        occurs = functools.reduce(np.logical_or, _for_each(mark, arrays))
         return np.flatnonzero(occurs).astype(dtype, copy=False)
     ids = np.concatenate(arrays)
     ids.sort()  # Several times faster than np.unique, which hashes first.
@@ -96,14 +120,11 @@ def counts_from_zero(nodes: Ids) -> bool:
 def positions_among(nodes: Ids, src: Ids, dst: Ids) -> tuple[Ids, Ids]:
     """Where each end is in `nodes`. Kernels index with the result unchecked."""
     positions = _search(nodes, src, dst)
-    for ends in positions:
-        unsigned = ends.view(f"u{ends.itemsize}")  # A negative id is then huge.
-        limit = min(len(nodes), np.iinfo(ends.dtype).max + 1)
-        if len(ends) and int(unsigned.max()) >= limit:
-            raise ValueError(
-                "the graph's read-only ids were overwritten, as a tensor that shares their memory "
-                "can do: copy them with torch.tensor(graph.src) before changing them"
-            )
+    if not all(_are_indices(ends, len(nodes)) for ends in positions):
+        raise ValueError(
+            "the graph's read-only ids were overwritten, as a tensor that shares their memory "
+            "can do: copy them with torch.tensor(graph.src) before changing them"
+        )
     return positions
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from bucketing import Graph, read_graph, read_model, to_dot
 
-from .test_models import nested_onnx, small_tflite
+from ..files.formats.test_models import nested_onnx, small_tflite
 
 needs_dot = pytest.mark.skipif(
     not shutil.which("dot") and not os.environ.get("CI"), reason="no Graphviz"

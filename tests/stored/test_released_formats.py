@@ -1,5 +1,6 @@
 """What a release stored must keep opening. The files beside this one are never written again."""
 
+import pickle
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,11 @@ def test_the_numbers_of_syntax_types():
     tree = read_graph(STORED / "syntax.graph", edge_width=0, node_width=0)
     kinds = [AST_TYPES[number] for number in tree.node_types]
     assert kinds == ["Module", "Expr", "BinOp", "Name", "Load", "Add", "Constant"]
+
+
+def test_pickled_graphs():
+    stored = STORED.with_name("pickles_0_2_0") / "graphs.pickle"
+    named, two_mode = pickle.loads(stored.read_bytes())
+    assert (edges_of(named), named.edge_features.tolist()) == ([("a", "b"), ("b", "c")], [0.5, 1.5])
+    assert (two_mode.nodes.tolist(), len(two_mode.src_nodes)) == ([4, 9], 8)
+    assert not named.src.flags.writeable

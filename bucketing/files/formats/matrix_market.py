@@ -1,8 +1,10 @@
 """Matrix Market, through SciPy. Its parser trusts its input, so it is shielded here."""
 
+import io
 import os
 import re
-from typing import IO
+from types import SimpleNamespace
+from typing import IO, Any
 
 import scipy.io
 import scipy.sparse
@@ -12,6 +14,7 @@ from ..read_options import Reading, ReadOptions, check_declared_nodes
 from .sparse_npz import matrix_graph
 
 MIN_ENTRY_BYTES = 2
+BUFFER_BYTES = 1 << 16
 TAIL_BYTES = 1024  # The longest line that the format allows.
 NUMBER = re.compile(rb"(?i)[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|inf(inity)?|nan)")
 VALUES_OF_FIELD = {"pattern": 0, "complex": 2}
@@ -21,7 +24,7 @@ def read_matrix_market(file: InputFile, options: ReadOptions) -> Reading:
     with file.plain_path() as path, path.open("rb") as stream:
         try:
             # Given a path, SciPy would go by its suffix.
-            rows, columns, entries, storage, field, symmetry = scipy.io.mminfo(_Shielded(stream))
+            rows, columns, entries, storage, field, symmetry = scipy.io.mminfo(_shielded(stream))
             is_dense = storage == "array"
             if is_dense:
                 entries = _dense_entries(rows, columns, symmetry)
@@ -36,7 +39,7 @@ def read_matrix_market(file: InputFile, options: ReadOptions) -> Reading:
             if is_dense and not entries:  # SciPy would divide by the number of rows.
                 matrix = scipy.sparse.coo_array((rows, columns))
             else:
-                matrix = scipy.io.mmread(_Shielded(stream), spmatrix=False)
+                matrix = scipy.io.mmread(_shielded(stream), spmatrix=False)
         except (ValueError, OverflowError) as error:
             raise ValueError(
                 f"the Matrix Market data is truncated or damaged ({str(error).rstrip('.')}): "
@@ -75,23 +78,32 @@ def _check_last_entry(stream: IO[bytes], numbers: int) -> None:
         raise ValueError(f"its last line, {last_line[:60].decode('latin-1')!r}, is not an entry")
 
 
-class _Shielded:
-    """A file from its start, as SciPy's parser can take it without crashing the process.
+def _shielded(stream: IO[bytes]) -> SimpleNamespace:
+    """The file from its start, as SciPy's parser can take it without crashing the process.
 
-    The parser looks for each line's end as in a C string, so there must be no NUL, and the last
-    line must end. And there is no `seek`, which would fail in the parser's destructor.
+    It has only `read`, since a `seek` would fail in the parser's destructor. The parser asks for
+    a kilobyte at a time, hence the buffer.
     """
+    stream.seek(0)
+    return SimpleNamespace(read=io.BufferedReader(_WholeLines(stream), BUFFER_BYTES).read)
+
+
+class _WholeLines(io.RawIOBase):
+    """SciPy looks for a line's end as in a C string: the last must end, and none hold a NUL."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        stream.seek(0)
         self._stream = stream
         self._ending = b"\n"
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._stream.read(size)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
         if not data:
             data, self._ending = self._ending, b""
         elif b"\0" in data:
             place = self._stream.tell() - len(data) + data.index(b"\0")
             raise ValueError(f"byte {place:,} is a NUL")
-        return data
+        buffer[: len(data)] = data
+        return len(data)

@@ -32,6 +32,8 @@ class Parsed(NamedTuple):
     rows: int
     has_tight_comment: bool = False
     """Whether a comment has no blank after its mark, and so might be a name such as #python."""
+    has_attributes: bool = False
+    """Whether a row ends in NetworkX's `{attributes}`, other than the empty `{}`."""
 
 
 class MalformedChunkError(ValueError):
@@ -54,8 +56,8 @@ def scan_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     )
     if as_text or (scanned := scan_integers(chunk, rules)) is None:
         return parse_chunk(chunk, outline, as_text)
-    (src, dst), has_tight_comment = scanned
-    return Parsed((src, dst), None, len(src), has_tight_comment)
+    src, dst = scanned.ids
+    return Parsed((src, dst), None, len(src), scanned.has_tight_comment, scanned.has_attributes)
 
 
 def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
@@ -81,12 +83,13 @@ def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
         if parsed := _convert(data, outline, syntax.delimiter, kind):
             if has_quotes and not _quotes_close(data, syntax, parsed.rows):
                 break
-            return parsed._replace(has_tight_comment=has_tight_comment)
+            return parsed._replace(
+                has_tight_comment=has_tight_comment, has_attributes=_has_attributes(chunk, syntax)
+            )
     raise MalformedChunkError
 
 
-def has_attributes(chunk: bytes, syntax: Syntax) -> bool:
-    """Whether a row ends in NetworkX's `{attributes}`, other than the empty `{}`."""
+def _has_attributes(chunk: bytes, syntax: Syntax) -> bool:
     if not syntax.remarks or b"{" not in chunk:
         return False
     data = np.frombuffer(chunk, np.uint8)

@@ -21,7 +21,7 @@ from . import doubts, faults
 from .chunks import MAX_LINE_BYTES, LongLineError, count_lines, read_chunks, skip_lines
 from .id_kinds import integer_values
 from .outline import Line, Outline, find_outline
-from .parsing import MalformedChunkError, Parsed, has_attributes, parse_chunk, scan_chunk
+from .parsing import MalformedChunkError, Parsed, parse_chunk, scan_chunk
 
 CHUNKS_PER_THREAD = 3
 SECONDS_SAVED_PER_BYTE = 4e-9  # With what the bucketing that follows gains.
@@ -95,6 +95,7 @@ class _TextReader:
                 return self.read_ids()
             if parsed.has_tight_comment:
                 self.doubtful_chunks.add(len(self.chunk_rows))
+            self.has_unread_values |= parsed.has_attributes
             self.chunk_rows.append(parsed.rows)
             if parsed.integers:
                 integers.append(parsed.integers)
@@ -137,8 +138,6 @@ class _TextReader:
             with ThreadPoolExecutor(threads) as pool:
                 for chunk in self.chunks(self.options):
                     running.append(pool.submit(parse, chunk, self.outline, self.has_text))
-                    if not self.has_unread_values:
-                        self.has_unread_values = has_attributes(chunk, self.outline.syntax)
                     if len(running) > CHUNKS_PER_THREAD * threads:
                         yield running.popleft().result()
                 while running:

@@ -14,7 +14,7 @@ from ..ordering import Ids
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
-LF, CR, TAB, SPACE, QUOTE, MINUS, DOT, ZERO = b'\n\r\t "-.0'
+LF, CR, TAB, SPACE, QUOTE, MINUS, DOT, ZERO, OPENING_BRACE, CLOSING_BRACE = b'\n\r\t "-.0{}'
 EACH_BYTE = 0x0101010101010101
 MAX_DIGITS = 19
 MIN_ROW_BYTES = 4
@@ -37,8 +37,17 @@ class Rules(NamedTuple):
     ends: tuple[int, int]
 
 
-def scan_integers(chunk: bytes, rules: Rules) -> tuple[Ids, bool] | None:
-    """The ids in shape `(2, rows)`, and whether a comment has no blank after its mark."""
+class Scanned(NamedTuple):
+    ids: Ids
+    """`(2, rows)`."""
+    has_tight_comment: bool
+    """Whether a comment has no blank after its mark."""
+    has_attributes: bool
+    """Whether a row ends in a remark in braces that is not empty."""
+
+
+def scan_integers(chunk: bytes, rules: Rules) -> Scanned | None:
+    """None if the kernel gave up."""
     roles = np.zeros(256, np.uint8)
     is_spaced = rules.delimiter == " "
     for marks, role in (
@@ -56,20 +65,23 @@ def scan_integers(chunk: bytes, rules: Rules) -> tuple[Ids, bool] | None:
     ids = np.empty((2, len(chunk) // MIN_ROW_BYTES + 1), np.int64)
     data = np.frombuffer(chunk, np.uint8)
     source, target = rules.ends
-    rows, bits, is_tight = _scan(data, roles, rules.width, source, target, rules.has_points, ids)
+    rows, bits, is_tight, has_attributes = _scan(
+        data, roles, rules.width, source, target, rules.has_points, ids
+    )
     if rows == GAVE_UP:
         return None
-    return ids[:, :rows].astype(np.int32 if 0 <= bits < 2**31 else np.int64), is_tight
+    dtype = np.int32 if 0 <= bits < 2**31 else np.int64
+    return Scanned(ids[:, :rows].astype(dtype), is_tight, has_attributes)
 
 
 @kernel
 def _scan(
     data: Bytes, roles: Bytes, width: int, source: int, target: int, has_points: bool, ids: Ids
-) -> tuple[int, int, bool]:
-    """The number of rows, all ids' bits together, and whether a comment was tight."""
+) -> tuple[int, int, bool, bool]:
+    """The number of rows, all ids' bits together, and the two flags of `Scanned`."""
     data, roles = borrow(data), borrow(roles)
     at = rows = bits = 0
-    is_tight = False
+    is_tight = has_attributes = False
     while at < len(data):
         if roles[data[u64(at)]]:
             first = _skip(data, roles, at, BLANK)
@@ -90,21 +102,23 @@ def _scan(
             else:
                 at = _pass_field(data, roles, at)
             if at == GAVE_UP:
-                return GAVE_UP, 0, False
+                return GAVE_UP, 0, False, False
             role = roles[data[u64(at)]]
             if role & BLANK:
                 at = _skip(data, roles, at + 1, BLANK)
                 if roles[data[u64(at)]] & REMARKS:
+                    if data[u64(at)] == OPENING_BRACE:
+                        has_attributes |= data[u64(at + 1)] != CLOSING_BRACE
                     at = _find(data, roles, at, ENDS_LINE)
                 if not role & SEPARATES or roles[data[u64(at)]] & ENDS_LINE:
                     role = roles[data[u64(at)]]
             if not role & (ENDS_LINE if column == width - 1 else SEPARATES):
-                return GAVE_UP, 0, False
+                return GAVE_UP, 0, False, False
             if role == SEPARATES:
                 at = _skip(data, roles, at + 1, BLANK)
         at += 2 if at + 1 < len(data) and data[u64(at + 1)] == LF else 1
         rows += 1
-    return rows, bits, is_tight
+    return rows, bits, is_tight, has_attributes
 
 
 @inlined

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from bucketing import backends, read_graph
+from bucketing.files import reading
+from bucketing.files.read_options import ReadOptions
 from bucketing.files.text import chunks
 
 from ...reference import edges_of
@@ -216,6 +218,21 @@ def test_declared_nodes(read):
 def test_faults_are_named(read, content, options, message):
     with pytest.raises(ValueError, match=rf"^\S+edges\.txt: .*{message}"):
         read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("last_line", "expected"),
+    [
+        ("7 8 {'w': 3}", True),
+        ("7\t8\t{", True),
+        ("7 8 {}", False),
+        ("7 8 # {a}", False),
+        ("% {a}", False),
+    ],
+)
+def test_attributes_are_noticed_on_any_row(read, last_line, expected, tmp_path):
+    read("10 11 {}\n" * 300 + last_line)
+    assert reading.read(tmp_path / "edges.txt", ReadOptions()).has_unread_values == expected
 
 
 def test_a_long_line(read, monkeypatch):
