@@ -25,7 +25,7 @@ class TorchDevice(CupyDevice):
     """
 
     def __init__(self, index: int | None = None) -> None:
-        super().__init__(torch.cuda.current_device() if index is None else index)
+        super().__init__(index)
         self.place = torch.device("cuda", self.index)
 
     def adopt(self, array: object) -> DeviceArray:

@@ -97,7 +97,8 @@ class CupyDevice:
 
     def adopt(self, array: object) -> DeviceArray:
         with self.cupy.cuda.Device(self.index):
-            if not isinstance(array, np.ndarray | self.cupy.ndarray):
+            is_foreign = not isinstance(array, np.ndarray | self.cupy.ndarray)
+            if is_foreign and hasattr(array, "__dlpack__"):
                 array = self.cupy.from_dlpack(array)  # Unlike asarray, follows the producer.
             # Only an upload blocks.
             adopted: DeviceArray = self.cupy.asarray(array, order="C", blocking=True)
