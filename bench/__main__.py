@@ -13,7 +13,9 @@ SUITES = {
     "startup": "startup.run",
     "commands": "commands.run",
     "reducing": "reducing.run",
-    "reducers": "reducers.run",
+    "aggregating": "aggregating.run",
+    "shapes": "aggregating.shapes",
+    "layers": "layers.run",
     "computation": "computation.run",
     "distributed": "distributed.run",
     "scaling": "scaling.run",
@@ -23,7 +25,9 @@ SUITES = {
     "cuda-counts": "cuda_counts.reducers",
     "gpu": "gpu.run",
     "gpu-reducing": "reducing.run_on_gpu",
-    "gpu-reducers": "reducers.run_on_gpu",
+    "gpu-aggregating": "aggregating.run_on_gpu",
+    "gpu-shapes": "aggregating.shapes_on_gpu",
+    "gpu-layers": "layers.run_on_gpu",
     "gpu-sweep": "gpu.sweep",
 }
 

@@ -8,8 +8,8 @@ import torch
 
 import bucketing
 from examples import tree_lstm
+from tests.dgl_oracle import import_dgl
 
-from .dgl_peer import import_dgl
 from .measuring import equal_to, median_ms
 
 

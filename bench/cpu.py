@@ -8,8 +8,9 @@ import torch
 
 import bucketing
 from bucketing_kernels.ordering import is_dense
+from tests import dgl_oracle
 
-from . import dgl_peer, recipes
+from . import recipes
 from .measuring import FUNCTIONS, equal_to, median_ms, peak_bytes
 from .workloads import SHAPES, Workload, node_count
 
@@ -60,10 +61,13 @@ def compare(label, job, arguments, library):
     fallback_ms = median_ms(partial(function, *arguments, backend="numpy"))
 
     if job == "group":
-        dgl, in_our_order = dgl_peer.group_edge_by_node_degree(*arguments), dgl_peer.sorted_groups
+        dgl, in_our_order = (
+            dgl_oracle.group_edge_by_node_degree(*arguments),
+            dgl_oracle.sorted_groups,
+        )
     else:
-        dgl = dgl_peer.degree_bucketing(*columns, keys, keys[:0] if listed is None else listed)
-        in_our_order = dgl_peer.sorted_buckets
+        dgl = dgl_oracle.degree_bucketing(*columns, keys, keys[:0] if listed is None else listed)
+        in_our_order = dgl_oracle.sorted_buckets
     dgl_ms = median_ms(dgl, equal_to(expected, in_our_order))
     # DGL's call returns a handle, and getting the five arrays from it matters on small graphs.
     fetching_ms = median_ms(lambda: list(map(dgl(), range(5)))) if len(keys) <= 100 else None

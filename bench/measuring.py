@@ -38,6 +38,19 @@ def median_ms(call, check=None, seconds=0.4, wait=lambda: None):
     return 1000 * statistics.median(times)
 
 
+def in_turns(calls, wait=lambda: None, rounds=3):
+    """Each named call's median time, as the best of a few rounds in which they take turns."""
+    times = dict.fromkeys(calls, float("inf"))
+    for call in calls.values():
+        call()  # Compiles.
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if times[name] == float("inf") or times[name] < 1000:
+                time.sleep(0.02)  # Lets the last contender's threads stop spinning.
+                times[name] = min(times[name], median_ms(call, seconds=0.1, wait=wait))
+    return times
+
+
 def equal_to(expected, prepare=lambda result: result, equal=np.array_equal):
     def check(result):
         if not all(equal(*pair) for pair in zip(prepare(result), expected, strict=True)):

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 import bucketing
+from tests import dgl_oracle
 
-from . import dgl_peer
 from .measuring import equal_to, median_ms
 from .workloads import Workload
 
@@ -100,7 +100,7 @@ def file_to_schedule(path):
 
 def pandas_and_dgl(path, form):
     dst = with_pandas(path, form)[1].to_numpy()
-    return dgl_peer.degree_bucketing(np.arange(len(dst)), dst, np.arange(dst.max() + 1))()
+    return dgl_oracle.degree_bucketing(np.arange(len(dst)), dst, np.arange(dst.max() + 1))()
 
 
 def compare(label, form, path, src, dst):
@@ -139,7 +139,7 @@ def compare(label, form, path, src, dst):
 
 
 def run(options):
-    dgl_peer.import_dgl()
+    dgl_oracle.import_dgl()
     with tempfile.TemporaryDirectory() as folder:
         for edges, labels in ((10**7, FORMS), (10**8, ["tabs"])):
             if labels := [label for label in labels if options.wants(label, edges)]:

@@ -69,7 +69,7 @@ def with_aggregation(aggregation, x, src, dst):
 
 
 def with_dgl(update_all, fn, x, src, dst):
-    from .dgl_peer import import_dgl
+    from tests.dgl_oracle import import_dgl
 
     dgl = import_dgl()
     graph = dgl.graph((src, dst), num_nodes=len(x))

@@ -2,13 +2,16 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 from bucketing_kernels import numpy_backend
-from bucketing_kernels.ordering import Array, Edges, Ordering
+from bucketing_kernels.cuda.device import CupyDevice, Device
+from bucketing_kernels.ordering import Edges, Ids, Ordering
+from bucketing_kernels.reducers.contract import Target
 
-from .arrays.libraries import HOST, is_torch, to_host
+from .arrays.libraries import HOST, contiguous_on_host, gpu_of, is_torch, restore, to_host
+from .arrays.protocols import Array
 
 Backend: TypeAlias = Literal["auto", "cuda", "numba", "numpy"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
@@ -16,10 +19,53 @@ NUMBA_LOAD_SECONDS = 0.4
 KERNEL_LOAD_SECONDS = 0.002
 
 
-def run_backend(backend: Backend, edges: Edges, device: str) -> Ordering:
-    """Order `edges`, which live on `device`. The results are on the host, or on that GPU."""
+def check_backend(backend: Backend) -> None:
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}")
+
+
+def run_on_target(
+    work: Callable[..., list[Array]],
+    arrays: Sequence[Array | None],
+    settings: Sequence[object],
+    backend: Backend = "auto",
+) -> list[Array]:
+    """`work(target, arrays, *settings)`, on the target of the arrays unless `backend` names one.
+
+    The arrays are NumPy's, CuPy's or torch's, and the results are beside the first.
+    """
+    like = arrays[0]
+    gpu = gpu_of(like)
+    if backend == "auto":
+        backend = host_backend() if gpu is None else "cuda"
+    if backend != "cuda":
+        flat = [None if array is None else contiguous_on_host(array) for array in arrays]
+        return restore(work(_host_target(backend), flat, *settings), like)
+
+    from bucketing_kernels.cuda.target import CudaTarget
+
+    device = open_device(like, gpu)
+    adopted = [None if array is None else device.adopt(array) for array in arrays]
+    with device.current():
+        results = work(CudaTarget(device), adopted, *settings)
+        return restore(list(map(to_host, results)), like) if gpu is None else results
+
+
+@functools.cache
+def _host_target(backend: Backend) -> Target[Any]:
+    if backend == "numpy":
+        from bucketing_kernels.reducers.numpy_target import NumpyTarget
+
+        return NumpyTarget()
+    _numba_backend()  # Says what to install.
+    from bucketing_kernels.reducers.threaded.cpu_target import CpuTarget
+
+    return CpuTarget()
+
+
+def run_backend(backend: Backend, edges: Edges[Any], device: str) -> Ordering[Any]:
+    """Order `edges`, which live on `device`. The results are on the host, or on that GPU."""
+    check_backend(backend)
     gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda:") else None
     if backend == "auto":
         backend = host_backend() if gpu is None else "cuda"
@@ -50,7 +96,7 @@ def numba_repays(seconds_saved: float) -> bool:
 
 
 @functools.cache
-def _numba_backend() -> Callable[[Edges], Ordering]:
+def _numba_backend() -> Callable[[Edges[Ids]], Ordering[Ids]]:
     try:
         from bucketing_kernels.cpu.scheduler import order_edges
     except ImportError as error:
@@ -58,18 +104,16 @@ def _numba_backend() -> Callable[[Edges], Ordering]:
     return order_edges
 
 
-def open_device(keys: Array, gpu: int | None) -> Any:
+def open_device(keys: object, gpu: int | None) -> Device:
     """The device that runs the CUDA backend for these keys; the current one for host arrays."""
     if is_torch(keys):
         from .arrays.torch_device import TorchDevice
 
         return TorchDevice(gpu)
-    from bucketing_kernels.cuda.device import CupyDevice
-
     return CupyDevice(gpu)
 
 
-def _run_on_gpu(edges: Edges, gpu: int | None) -> Ordering:
+def _run_on_gpu(edges: Edges[Any], gpu: int | None) -> Ordering[Any]:
     from bucketing_kernels.cuda.pipeline import order_edges
 
     device = open_device(edges.keys, gpu)
@@ -82,7 +126,7 @@ def _run_on_gpu(edges: Edges, gpu: int | None) -> Ordering:
     return ordering
 
 
-def _move(edges: Edges, move: Callable[[Array], Array]) -> Edges:
+def _move(edges: Edges[Any], move: Callable[[Any], object]) -> Edges[Any]:
     keys, listed, *payloads = (
         None if array is None else move(array)
         for array in (edges.keys, edges.listed, *edges.payloads)

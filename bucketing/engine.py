@@ -1,39 +1,74 @@
 """The two bucketing functions."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
-from bucketing_kernels.ordering import INT32, INT32_MAX, INT64, Edges
+from bucketing_kernels.ordering import INT32, INT32_MAX, INT64, Edges, Ids
 
 from .arrays.ids import IdArray, flat_ids
 from .arrays.libraries import HOST, restore
+from .arrays.protocols import ArrayT
 from .backends import Backend, run_backend
 
+if TYPE_CHECKING:
+    import typing_extensions
 
-class DegreeBuckets(NamedTuple):
+    Field = typing_extensions.TypeVar("Field", default=Any)  # Python 3.11 has no defaults.
+else:
+    Field = TypeVar("Field")
+
+
+class DegreeBuckets(NamedTuple, Generic[Field]):
     """Nodes and their messages by degree. Degrees ascend, and a bucket of degree 0 comes last."""
 
-    degrees: IdArray
+    degrees: Field
     """Each bucket's degree."""
-    nids: IdArray
+    nids: Field
     """The nodes, bucket after bucket, ascending within each."""
-    nid_section: IdArray
+    nid_section: Field
     """The number of nodes in each bucket."""
-    mids: IdArray
+    mids: Field
     """The messages, node after node. A bucket's slice reshapes to `(nodes, degree)`."""
-    mid_section: IdArray
+    mid_section: Field
     """The number of messages in each bucket, with no entry for degree 0."""
 
 
-class EdgeGroups(NamedTuple):
+class EdgeGroups(NamedTuple, Generic[Field]):
     """Edges by the degree of their `uids` end, then by that node, then in input order."""
 
-    degrees: IdArray
+    degrees: Field
     """Each bucket's degree, ascending."""
-    new_uids: IdArray
-    new_vids: IdArray
-    new_eids: IdArray
-    sections: IdArray
+    new_uids: Field
+    new_vids: Field
+    new_eids: Field
+    sections: Field
     """The number of edges in each bucket."""
+
+
+@overload
+def degree_bucketing(
+    msg_ids: IdArray | None, vids: ArrayT, recv_ids: IdArray | None = ..., *, backend: Backend = ...
+) -> DegreeBuckets[ArrayT]: ...
+
+
+@overload
+def degree_bucketing(
+    msg_ids: IdArray | None,
+    vids: Sequence[int],
+    recv_ids: IdArray | None = ...,
+    *,
+    backend: Backend = ...,
+) -> DegreeBuckets[Ids]: ...
+
+
+@overload
+def degree_bucketing(
+    msg_ids: IdArray | None,
+    vids: IdArray,
+    recv_ids: IdArray | None = ...,
+    *,
+    backend: Backend = ...,
+) -> DegreeBuckets: ...
 
 
 def degree_bucketing(
@@ -47,7 +82,8 @@ def degree_bucketing(
 
     Message `msg_ids[i]` goes to node `vids[i]`; `None` stands for 0, 1, 2, ... The nodes of
     `recv_ids` that get no message form the bucket of degree 0. The results are in the library and
-    on the device of `vids`.
+    on the device of `vids`. Raises `TypeError` or `ValueError`, with the argument's name, for ids
+    that are not one-dimensional integers of matching length on one device.
 
     >>> buckets = degree_bucketing([10, 11, 12, 13, 14], [3, 1, 3, 7, 3], [0, 1, 3, 0, 9])
     >>> [array.tolist() for array in buckets]
@@ -58,13 +94,31 @@ def degree_bucketing(
     return DegreeBuckets(*restore([degrees, nodes, node_counts, *columns, edge_counts], vids))
 
 
+@overload
+def group_edge_by_node_degree(
+    uids: ArrayT, vids: IdArray, eids: IdArray | None = ..., *, backend: Backend = ...
+) -> EdgeGroups[ArrayT]: ...
+
+
+@overload
+def group_edge_by_node_degree(
+    uids: Sequence[int], vids: IdArray, eids: IdArray | None = ..., *, backend: Backend = ...
+) -> EdgeGroups[Ids]: ...
+
+
+@overload
+def group_edge_by_node_degree(
+    uids: IdArray, vids: IdArray, eids: IdArray | None = ..., *, backend: Backend = ...
+) -> EdgeGroups: ...
+
+
 def group_edge_by_node_degree(
     uids: IdArray, vids: IdArray, eids: IdArray | None = None, *, backend: Backend = "auto"
 ) -> EdgeGroups:
     """Reorder edges by the degree of their `uids` end.
 
     Edge `eids[i]` joins `uids[i]` and `vids[i]`; `None` stands for 0, 1, 2, ... The results are in
-    the library and on the device of `uids`.
+    the library and on the device of `uids`. Raises as `degree_bucketing` does.
 
     >>> groups = group_edge_by_node_degree([3, 1, 3, 7, 3], [20, 21, 22, 23, 24])
     >>> [array.tolist() for array in groups]
@@ -79,7 +133,7 @@ def group_edge_by_node_degree(
 
 def _validate(
     keys_name: str, keys: IdArray, others: dict[str, IdArray | None], with_keys: bool
-) -> tuple[Edges, str]:
+) -> tuple[Edges[Any], str]:
     """The job for a backend, and the device that its arrays are on."""
     keys, device = flat_ids(keys_name, keys)
     device_owner, count = keys_name, len(keys)

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from bench import dgl_peer
 from bucketing import degree_bucketing, group_edge_by_node_degree
 
-from . import cases
+from . import cases, dgl_oracle
 from .reference import as_lists
 
 
@@ -76,9 +75,9 @@ def test_mixed_widths_give_int64(backend, random):
 def test_agrees_with_dgl(backend, shape, random):
     keys = cases.SHAPES[shape](random, 1200)
     ids, listed = random.permutation(len(keys)).astype(keys.dtype), cases.listed_nodes(random, keys)
-    theirs = dgl_peer.sorted_buckets(dgl_peer.degree_bucketing(ids, keys, listed)())
+    theirs = dgl_oracle.sorted_buckets(dgl_oracle.degree_bucketing(ids, keys, listed)())
     assert as_lists(degree_bucketing(ids, keys, listed, backend=backend)) == as_lists(theirs)
     others = keys[::-1].copy()
-    theirs = dgl_peer.sorted_groups(dgl_peer.group_edge_by_node_degree(keys, others, ids)())
+    theirs = dgl_oracle.sorted_groups(dgl_oracle.group_edge_by_node_degree(keys, others, ids)())
     ours = group_edge_by_node_degree(keys, others, ids, backend=backend)
     assert as_lists(ours) == as_lists(theirs)

@@ -1,19 +1,37 @@
 """Validate any kind of IdArray, and make it a flat int32 or int64 array where it lives."""
 
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import INT32, INT64, Array
+from bucketing_kernels.ordering import INT32, INT64, Ids
 
-from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, tensor_ids
+from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, to_host
+from .protocols import Array, SupportsArray, SupportsCudaArray, SupportsDLPack
 
-IdArray: TypeAlias = Any
+IdArray: TypeAlias = Array | SupportsArray | SupportsDLPack | SupportsCudaArray | Sequence[int]
 """A one-dimensional integer array of NumPy, CuPy, torch, JAX, Numba or DLPack, or a list."""
 
 
-def flat_ids(name: str, value: IdArray) -> tuple[Array, str | None]:
+def ids_in_own_library(name: str, value: IdArray) -> Array:
+    """Like `flat_ids`, but a tensor stays a tensor and a JAX array a JAX array, which their tracers
+    need. Their values are not read."""
+    ids: Any = value
+    if is_torch(ids):
+        torch = sys.modules["torch"]
+        if ids.ndim == 1 and ids.dtype in (torch.int32, torch.int64):
+            return cast(Array, ids)
+        return cast(Array, torch.as_tensor(flat_ids(name, ids)[0], device=ids.device))
+    if is_jax(ids):
+        target = _flat_dtype(name, ids.shape, ids.dtype.kind in "iu", ids.dtype)
+        return cast(Array, ids.astype(sys.modules["jax"].dtypes.canonicalize_dtype(target)))
+    return cast(Array, flat_ids(name, ids)[0])
+
+
+def flat_ids(name: str, value: IdArray) -> tuple[Any, str | None]:
     """A contiguous array and the name of its device. A list has no device.
 
     The array is NumPy's unless `value` is on a CUDA device. There it is torch's or CuPy's.
@@ -33,14 +51,14 @@ def flat_ids(name: str, value: IdArray) -> tuple[Array, str | None]:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries: drop or fill them first")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        value = np.from_dlpack(value)
+        value = np.from_dlpack(cast(Any, value))
     array = np.asarray(value)
     if array.ndim == 0:
         raise TypeError(f"{name} must be an array or a list of ids, got {type(value).__name__}")
     return _flatten(name, array), HOST
 
 
-def _flatten(name: str, array: Array) -> Array:
+def _flatten(name: str, array: NDArray[Any]) -> Ids:
     """For NumPy and CuPy arrays."""
     source = array.dtype
     if array.ndim == 1 and (source is INT64 or source is INT32) and array.flags.c_contiguous:
@@ -51,20 +69,20 @@ def _flatten(name: str, array: Array) -> Array:
     return _checked_sign(name, array.astype(target, order="C", copy=False), source)
 
 
-def _from_torch(name: str, tensor: Any) -> tuple[Array, str]:
+def _from_torch(name: str, tensor: Any) -> tuple[Any, str]:
     is_integer = "int" in str(tensor.dtype) and not tensor.is_quantized
     if tensor.is_cpu and is_integer:
-        return _flatten(name, tensor_ids(tensor)), HOST
+        return _flatten(name, to_host(tensor)), HOST
     source = np.dtype(str(tensor.dtype).removeprefix("torch.")) if is_integer else tensor.dtype
     target = _flat_dtype(name, tuple(tensor.shape), is_integer, source)
     if not tensor.is_cuda:
-        return _flatten(name, tensor.numpy(force=True)), str(tensor.device)
+        return _flatten(name, to_host(tensor)), str(tensor.device)
     if source != target:
         tensor = tensor.to(getattr(sys.modules["torch"], target.name))
     return _checked_sign(name, tensor.contiguous(), source), f"cuda:{tensor.get_device()}"
 
 
-def _from_list(name: str, values: Any) -> Array:
+def _from_list(name: str, values: Any) -> Ids:
     kinds = set(map(type, values))
     if not all(issubclass(kind, int | np.integer) and kind is not bool for kind in kinds):
         # Iterating over a tensor gives tensors, which NumPy can read.
@@ -95,7 +113,7 @@ def _flat_dtype(name: str, shape: tuple[int, ...], is_integer: bool, source: Any
     return INT32 if np.can_cast(source, INT32) else INT64
 
 
-def _checked_sign(name: str, array: Array, source: np.dtype[Any]) -> Array:
+def _checked_sign(name: str, array: Ids, source: np.dtype[Any]) -> Ids:
     if source.kind == "u" and source.itemsize == 8 and len(array) and array.min() < 0:
         raise ValueError(
             f"{name} holds an unsigned id beyond int64: view the array as int64, which keeps "

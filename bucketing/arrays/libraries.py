@@ -1,11 +1,14 @@
 """Telling array libraries apart without importing any, and moving arrays between them."""
 
+import contextlib
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bucketing_kernels.ordering import Array
+from .protocols import Array
 
 HOST = "cpu"
 DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
@@ -37,7 +40,7 @@ def is_on_cuda(value: Any) -> bool:
     )
 
 
-def as_cupy(value: Any) -> Array:
+def as_cupy(value: Any) -> Any:
     """A view of a CUDA array, safe to use on CuPy's current stream of the array's device."""
     from bucketing_kernels.cuda.device import import_cupy
 
@@ -53,22 +56,45 @@ def as_cupy(value: Any) -> Array:
         return cupy.asarray(value)
 
 
-def tensor_ids(tensor: Any) -> Array:
-    """A view of a host tensor of integers."""
-    try:
-        return tensor.numpy()
-    except RuntimeError:  # Inside torch.func.grad. Ids have no gradient to lose.
-        return np.from_dlpack(sys.modules["torch"].func.debug_unwrap(tensor))
-
-
-def to_host(array: Array) -> Array:
-    """A NumPy, CuPy or torch array as a NumPy array."""
+def gpu_of(array: Any) -> int | None:
+    """The number of the GPU that a NumPy, CuPy or torch array is on."""
     if isinstance(array, np.ndarray):
-        return array
-    return array.numpy(force=True) if is_torch(array) else array.get()
+        return None
+    if is_torch(array):
+        return int(array.get_device()) if array.is_cuda else None
+    return int(array.device.id)
 
 
-def restore(arrays: list[Array], like: Any) -> list[Any]:
+def to_host(array: Any) -> NDArray[Any]:
+    """A NumPy, CuPy, torch or JAX array as a NumPy array. On the host that is a view."""
+    if not is_torch(array):
+        return np.asarray(array.get() if is_cupy(array) else array)
+    torch = sys.modules["torch"]
+    if type(array) is torch.Tensor and not torch.jit.is_tracing():
+        with contextlib.suppress(RuntimeError):  # Under a transform or a tracer.
+            return np.asarray(array.numpy(force=True))
+    plain = torch.func.debug_unwrap(array.as_tensor() if hasattr(array, "as_tensor") else array)
+    if plain.shape != array.shape:
+        raise TypeError("vmap has batched an array that must be read: pass it with in_dims=None")
+    if plain.is_cpu and type(plain) is torch.Tensor and not plain.requires_grad:
+        return np.from_dlpack(plain)
+    copy = torch.empty(plain.shape, dtype=plain.dtype).copy_(plain.detach())
+    return np.from_dlpack(torch.func.debug_unwrap(copy))
+
+
+def contiguous_on_host(array: Array) -> NDArray[Any]:
+    """In the one form that the CPU kernels are compiled for."""
+    on_host = np.ascontiguousarray(to_host(array))
+    if on_host.flags.writeable:
+        return on_host if on_host.flags.aligned else on_host.copy()
+    # Numba would compile again for an array that is read-only. Kernels write to no input.
+    interface = on_host.__array_interface__ | {"data": (on_host.ctypes.data, False)}
+    return contiguous_on_host(
+        np.asarray(SimpleNamespace(__array_interface__=interface, of=on_host))
+    )
+
+
+def restore(arrays: list[Any], like: Any) -> list[Any]:
     """Results, which are all of one kind, in the library and on the device of `like`."""
     on_host = isinstance(arrays[0], np.ndarray)
     if is_torch(like):
@@ -86,14 +112,14 @@ def restore(arrays: list[Array], like: Any) -> list[Any]:
         return [sys.modules["cupy"].asarray(array, blocking=True) for array in arrays]
 
 
-def _to_jax(array: Array, like: Any) -> Any:
+def _to_jax(array: Any, like: Any) -> Any:
     jax = sys.modules["jax"]
     if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
         raise ValueError(
             "the results need int64, which JAX would truncate: pass only int32 arrays, or call "
             "jax.config.update('jax_enable_x64', True) first"
         )
-    if not isinstance(array, np.ndarray) and len(array):
+    if not isinstance(array, np.ndarray) and array.size:
         return jax.numpy.from_dlpack(array)
     devices = list(like.devices())
     return jax.device_put(to_host(array), devices[0] if len(devices) == 1 else None)

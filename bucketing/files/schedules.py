@@ -40,7 +40,9 @@ def save_schedule(
             "result must come from degree_bucketing or group_edge_by_node_degree, got "
             f"{type(result).__name__}"
         )
-    arrays = {name: to_host(flat_ids(name, ids)[0]) for name, ids in result._asdict().items()}
+    arrays: dict[str, Any] = {
+        name: to_host(flat_ids(name, ids)[0]) for name, ids in result._asdict().items()
+    }
     if names is not None:
         arrays |= _name_arrays(names)
     with replacing(path) as file:

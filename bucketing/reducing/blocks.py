@@ -1,14 +1,17 @@
 """The shapes of a schedule's mailboxes. They live on the host, so running never asks the device."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-MIN_SHARE = 32
+MIN_FRACTION = 32
 """A power-of-two block holds at least this fraction of the edges, so rare degrees do not make
 each minibatch's shapes its own."""
+ROOM = 1.25
+"""A capacity is this many times the most that its samples needed."""
 
 
 class Block(NamedTuple):
@@ -75,15 +78,53 @@ def next_power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def power_of_two_blocks(blocks: Sequence[Block]) -> tuple[list[Block], list[int]]:
-    """A block for each power of two up to the largest degree, and its number of real nodes."""
-    groups = groupby(blocks, lambda block: next_power_of_two(block.degree))
-    real = {degree: sum(block.nodes for block in group) for degree, group in groups}
-    degrees = [1 << power for power in range(max(real).bit_length())]
-    least_slots = next_power_of_two(sum(block.slots for block in blocks)) // MIN_SHARE
-    counts = [real.get(degree, 0) for degree in degrees]
-    padded = [
+def nodes_in_each(blocks: Sequence[Block], degrees: Sequence[int]) -> list[int]:
+    """How many nodes have each of the ascending `degrees` as the first that holds their messages.
+    One more count follows, of those that none holds."""
+    counts = [0] * (len(degrees) + 1)
+    for block in blocks:
+        counts[bisect_left(degrees, block.degree)] += block.nodes
+    return counts
+
+
+def _powers_of_two(largest: int) -> list[int]:
+    return [1 << power for power in range(next_power_of_two(largest).bit_length())]
+
+
+def power_of_two_blocks(blocks: Sequence[Block]) -> list[Block]:
+    """A block for each power of two up to the largest degree, with a power of two of nodes."""
+    degrees = _powers_of_two(blocks[-1].degree)
+    least_slots = next_power_of_two(sum(block.slots for block in blocks)) // MIN_FRACTION
+    return [
         Block(degree, next_power_of_two(max(count, least_slots // degree)))
-        for degree, count in zip(degrees, counts, strict=True)
+        for degree, count in zip(degrees, nodes_in_each(blocks, degrees), strict=False)
     ]
-    return padded, counts
+
+
+class Capacity(NamedTuple):
+    """Fixed shapes for padded schedules, from `Schedule.capacity_of`."""
+
+    num_nodes: int
+    num_edges: int
+    blocks: tuple[Block, ...]
+
+
+def capacity_for(samples: Iterable[tuple[int, Sequence[Block]]]) -> Capacity:
+    """From each sample's number of nodes and its exact blocks."""
+    samples = list(samples)
+    if not samples:
+        raise ValueError("capacity_of needs at least one schedule")
+    node_counts = {num_nodes for num_nodes, _ in samples}
+    edges = max(sum(block.slots for block in blocks) for _, blocks in samples)
+    degrees = _powers_of_two(_with_room(max(blocks[-1].degree for _, blocks in samples)))
+    counts = np.max([nodes_in_each(blocks, degrees) for _, blocks in samples], axis=0).tolist()
+    return Capacity(
+        node_counts.pop() if len(node_counts) == 1 else _with_room(max(node_counts)),
+        _with_room(edges),
+        tuple(map(Block, degrees, map(_with_room, counts))),
+    )
+
+
+def _with_room(count: int) -> int:
+    """A small count varies more, relative to itself, than a large one."""
+    return math.ceil(ROOM * count + 2 * math.sqrt(count)) + 1

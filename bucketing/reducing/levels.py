@@ -5,40 +5,51 @@ each later level. Writing them into one array of all states instead would cost a
 gradient for every level.
 """
 
+import contextlib
+import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids, index_dtype
 
+from ..arrays.libraries import is_jax, is_torch, restore
+from ..arrays.protocols import Array, ArrayT
 from ..computation.operators import OpGraph
 from ..computation.orders import CycleError, as_graph, level_of_each_node, levels
 from ..engine import degree_bucketing
 from ..graph import Graph
+from .operations import operations_for
 
 Graphs = Graph | OpGraph | Iterable[Graph | OpGraph]
 
+PICKLE_VERSION = 1
 
-class Routes(NamedTuple):
+
+class Routes(NamedTuple, Generic[ArrayT]):
     """Each array goes level after level."""
 
-    order: Array
+    order: ArrayT
     """The nodes."""
-    places: Array
+    places: ArrayT
     """The inverse of `order`."""
-    outgoing: Array
+    outgoing: ArrayT
     """For each edge, by sending and then receiving level, its source's row in the sending one."""
-    nodes: Array
-    """With the next three, each level's `Layout` over the messages that it was handed."""
-    edges: Array
-    starts: Array
-    lengths: Array
+    nodes: ArrayT
+    """With the next two, each level's `Layout` over the messages that it was handed."""
+    edges: ArrayT
+    starts: ArrayT
+    lengths: ArrayT | None = None
+    """Only in the pickles of 0.2.0."""
 
 
 class LevelSchedule:
     """The levels of a graph, or of a batch of graphs, each bucketed by degree. Build it once to
-    `propagate` many times. With `reverse`, states flow against the edges."""
+    `propagate` many times. With `reverse`, states flow against the edges.
+
+    It keeps no reference to the graphs. A cycle raises `CycleError`.
+    """
 
     def __init__(self, graphs: Graphs, *, reverse: bool = False) -> None:
         members = list(map(as_graph, graphs if isinstance(graphs, Iterable) else [graphs]))
@@ -49,31 +60,72 @@ class LevelSchedule:
         except CycleError as error:
             raise _own_cycle(members) or error from None
         src, dst = graph.src, graph.dst
-        self.num_nodes, count = len(level), int(level.max(initial=0)) + 1
+        self._graph, count = graph, int(level.max(initial=0)) + 1
 
         # One call buckets every level. A stable sort by level then keeps that order within each.
         buckets = degree_bucketing(None, dst, np.arange(len(level)))
         sender, receiver = level[src], level[dst]
         order, edges = _sorted_by(level, buckets.nids), _sorted_by(receiver, buckets.mids)
         lengths, places = np.bincount(dst, minlength=len(level))[order], _inverse(order)
-        self.sizes: list[int] = np.bincount(level, minlength=count).tolist()
-        first_node = np.cumsum([0, *self.sizes])
+        self._sizes: list[int] = np.bincount(level, minlength=count).tolist()
+        first_node = np.cumsum([0, *self._sizes])
         slots = np.concatenate([[0], lengths.cumsum()])
         first_slot, node_levels = slots[first_node], level[order]
 
         sent = _sorted_by(sender, _sorted_by(receiver, np.arange(len(src))))
         received = _sorted_by(receiver, sent)
-        self.routes = Routes(
+        dtype, ends = index_dtype(max(len(level), len(src))), slots[1:] - first_slot[node_levels]
+        self._routes: Routes[Ids] = Routes(
             order=order,
             places=places,
             outgoing=(places[src] - first_node[sender])[sent],
-            nodes=np.arange(len(order)) - first_node[node_levels],
-            edges=_inverse(received)[edges] - first_slot[receiver[edges]],
-            starts=slots[:-1] - first_slot[node_levels],
-            lengths=lengths,
+            nodes=(np.arange(len(order)) - first_node[node_levels]).astype(dtype),
+            edges=(_inverse(received)[edges] - first_slot[receiver[edges]]).astype(dtype),
+            starts=np.insert(ends, first_node[:-1], 0).astype(dtype),
         )
-        self.blocks = _runs(node_levels, lengths, count)
-        self.deliveries = _runs(sender[sent], receiver[sent], count)
+        self._blocks = _runs(node_levels, lengths, count)
+        self._deliveries = _runs(sender[sent], receiver[sent], count)
+        self._uploaded: dict[str, Routes[Any]] = {}
+
+    @property
+    def num_nodes(self) -> int:
+        """Of all graphs together."""
+        return len(self._routes.order)
+
+    def _routes_beside(self, like: Any) -> Routes[Array]:
+        """Each device gets them once."""
+        if is_jax(like) or isinstance(like, np.ndarray):
+            return Routes(*self._routes)
+        if operations_for(like, "node_data").binding().is_tracing(like):
+            return Routes(*restore(list(self._routes[:-1]), like))
+        if (place := repr(like.device)) not in self._uploaded:
+            # What inference mode makes, training cannot use.
+            mode = sys.modules["torch"].inference_mode(False) if is_torch(like) else None
+            with mode or contextlib.nullcontext():
+                self._uploaded[place] = Routes(*restore(list(self._routes[:-1]), like))
+        return self._uploaded[place]
+
+    def __getstate__(self) -> dict[str, Any]:
+        ends = {"src": self._graph.src.copy(), "dst": self._graph.dst.copy()}
+        return {"version": PICKLE_VERSION, "num_nodes": self.num_nodes} | ends
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version", 0) > PICKLE_VERSION:
+            raise ValueError("a later release of bucketing pickled this schedule: upgrade")
+        src, dst = (state["src"], state["dst"]) if "version" in state else _released_edges(state)
+        LevelSchedule.__init__(self, Graph(src, dst, state["num_nodes"]))
+
+
+def _released_edges(state: dict[str, Any]) -> tuple[Ids, Ids]:
+    """The edges of a pickle of 0.2.0, which held the routes. Each node's keep their order."""
+    routes, first_node = state["routes"], np.cumsum([0, *state["sizes"]])
+    runs = [(sender, *run) for sender, own in enumerate(state["deliveries"]) for run in own]
+    senders, receivers, counts = np.array(runs, np.int64).reshape(-1, 3).T
+    sources = routes.order[first_node[senders].repeat(counts) + routes.outgoing]
+    receivers = receivers.repeat(counts)
+    arrival = receivers.argsort(kind="stable")
+    first_slot = np.searchsorted(receivers[arrival], receivers[arrival])
+    return sources[arrival][first_slot + routes.edges], routes.order.repeat(routes.lengths)
 
 
 def _own_cycle(graphs: list[Graph]) -> CycleError | None:
@@ -88,20 +140,20 @@ def _own_cycle(graphs: list[Graph]) -> CycleError | None:
     return None
 
 
-def _sorted_by(level: Array, items: Array) -> Array:
+def _sorted_by(level: Ids, items: Ids) -> Ids:
     """Stable, and linear."""
     from bucketing_kernels.cpu.passes import group_by
 
     return items[group_by(level[items])[0]]
 
 
-def _inverse(order: Array) -> Array:
+def _inverse(order: Ids) -> Ids:
     places = np.empty(len(order), np.int64)
     places[order] = np.arange(len(order))
     return places
 
 
-def _runs(groups: Array, values: Array, count: int) -> list[list[tuple[int, int]]]:
+def _runs(groups: Ids, values: Ids, count: int) -> list[list[tuple[int, int]]]:
     """For each of `count` groups, its runs of equal values as (value, length)."""
     starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(values, prepend=-1))
     columns = (groups[starts], values[starts], np.diff(starts, append=len(groups)))

@@ -1,17 +1,25 @@
 """The few operations on rows in which the array libraries differ."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.ordering import Ids
 
-from ..arrays.libraries import is_cupy, is_jax, is_torch, tensor_ids
+from ..arrays.libraries import is_cupy, is_jax, is_torch, to_host
+from ..arrays.protocols import Array
+from .autodiff.binding import PLAIN, Binding
+
+if TYPE_CHECKING:
+    import cupy
+    import jax
+    import torch
 
 
 class Operations:
@@ -23,10 +31,27 @@ class Operations:
     def xp(self) -> Any:
         return sys.modules[self.library]
 
+    def binding(self) -> Binding:
+        return PLAIN
+
     def is_on_host(self, array: Array) -> bool:
         return True
 
-    def readable(self, ids: Array) -> Array | None:
+    def is_beside(self, ids: Any, like: Any) -> bool:
+        """Whether `indices` has nothing to do."""
+        return type(ids) is type(like) is np.ndarray
+
+    def dtype_name(self, array: Array) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def astype(self, array: Any, dtype: Any) -> Array:
+        """`dtype` is a name, or the library's own. The array itself if it has that type."""
+        return array.astype(dtype, copy=False)
+
+    def arange(self, count: int, like: Array) -> Array:
+        return self.xp.arange(count)
+
+    def readable(self, ids: Array) -> Ids | None:
         """`ids` as a NumPy array, if that takes no wait for a device."""
         return np.asarray(ids) if self.is_on_host(ids) else None
 
@@ -41,97 +66,85 @@ class Operations:
 
     def take(self, array: Array, rows: Array) -> Array:
         # np.take would first copy the whole of a strided array.
-        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+        own: Any = array
+        return own.take(rows, axis=0) if own.flags.c_contiguous else own[rows]
 
     def take_unchecked(self, array: Array, rows: Array) -> Array:
         """For rows that could not be checked on the host. A bad one must not give a good value."""
         return self.take(array, rows)
 
     def copy(self, array: Array) -> Array:
-        return array.copy()
+        return self.xp.copy(array)
 
     def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
         return [array[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
-    def join(self, pieces: Sequence[Array]) -> Array:
-        return pieces[0] if len(pieces) == 1 else self.xp.concatenate(pieces)
+    def join(self, parts: Sequence[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else self.xp.concatenate(parts)
 
     def keep_rows(self, array: Array, is_kept: Array) -> Array:
         """Zeros elsewhere."""
-        mask = is_kept.reshape(-1, *[1] * (array.ndim - 1))
+        mask = as_column(is_kept, array)
         return self.xp.where(mask, array, array.dtype.type(0))
 
-    def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
-        """`count` rows of `fill`, with the rows of `pieces` put at `rows`."""
-        joined = self.join(pieces)
+    def spread(self, parts: list[Array], rows: Array, count: int, fill: Any) -> Array:
+        """`count` rows of `fill`, with the rows of `parts` put at `rows`."""
+        joined = self.join(parts)
         out = self.xp.empty((count, *joined.shape[1:]), joined.dtype)
         out[...] = exact_fill(fill, joined.dtype.kind in "biu")
         out[rows] = joined
         return out
 
-    def full(self, like: Array, shape: tuple[int, ...], fill: Any) -> Array:
-        return self.xp.full(shape, fill, like.dtype)
-
-    def for_kernel(self, array: Array) -> Array:
-        """Contiguous, and a NumPy array if it is on the host."""
-        return self.xp.ascontiguousarray(array)
-
-    def gpu_memory(self, like: Array) -> Any:
-        """A `bucketing_kernels.reducers.cuda.Memory` for the device of `like`."""
-        raise TypeError(f"reducers do not run on the device of these {self.library} arrays")
-
 
 class CupyOperations(Operations):
     library = "cupy"
 
-    def is_on_host(self, array: Array) -> bool:
+    def is_on_host(self, array: cupy.ndarray) -> bool:
         return False
 
-    def indices(self, name: str, ids: Array, like: Array) -> Array:
+    def indices(self, name: str, ids: cupy.ndarray, like: cupy.ndarray) -> cupy.ndarray:
         if not isinstance(ids, self.xp.ndarray) or ids.device != like.device:
             raise misplaced(name, ids, like)
         return ids
 
-    def take_unchecked(self, array: Array, rows: Array) -> Array:
+    def take_unchecked(self, array: cupy.ndarray, rows: cupy.ndarray) -> cupy.ndarray:
         taken = self.take(array, rows)  # CuPy wraps around, so mark such rows as JAX does.
-        is_bad = ((rows < 0) | (rows >= len(array))).reshape(-1, *[1] * (array.ndim - 1))
+        is_bad = as_column((rows < 0) | (rows >= len(array)), array)
         mark = np.iinfo(array.dtype).min if array.dtype.kind in "iu" else np.nan
         return self.xp.where(is_bad, array.dtype.type(mark), taken)
-
-    def gpu_memory(self, like: Array) -> Any:
-        def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
-            return self.xp.zeros(shape, dtype or like.dtype)
-
-        stream = self.xp.cuda.get_current_stream(like.device.id).ptr
-        return SimpleNamespace(index=like.device.id, stream=stream, zeros=zeros)
 
 
 class JaxOperations(Operations):
     library = "jax.numpy"
 
-    def is_on_host(self, array: Array) -> bool:
+    def binding(self) -> Binding:
+        from .autodiff.jax_binding import JAX_BINDING
+
+        return JAX_BINDING
+
+    def is_on_host(self, array: jax.Array) -> bool:
         return bool(sys.modules["jax"].default_backend() == "cpu")
 
-    def readable(self, ids: Array) -> Array | None:
+    def readable(self, ids: jax.Array) -> Ids | None:
         return None if self.needs_gradient(ids) else super().readable(ids)
 
-    def indices(self, name: str, ids: Array, like: Array) -> Array:
+    def indices(self, name: str, ids: jax.Array, like: jax.Array) -> jax.Array:
         return ids if is_jax(ids) else super().indices(name, ids, like)
 
-    def needs_gradient(self, array: Array) -> bool:
+    def needs_gradient(self, array: jax.Array) -> bool:
         return isinstance(array, sys.modules["jax"].core.Tracer)
 
-    def take(self, array: Array, rows: Array) -> Array:
+    def take(self, array: jax.Array, rows: jax.Array) -> jax.Array:
         return self.xp.take(array, rows, axis=0)  # Gives NaN past the end.
 
-    def take_unchecked(self, array: Array, rows: Array) -> Array:
+    def take_unchecked(self, array: jax.Array, rows: jax.Array) -> jax.Array:
         return self.take(array, self.xp.where(rows < 0, len(array), rows))
 
-    def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
-        return cast(Sequence[Array], self.xp.split(array, list(accumulate(sizes))[:-1]))
+    def split(self, array: jax.Array, sizes: Sequence[int]) -> Sequence[jax.Array]:
+        return self.xp.split(array, list(accumulate(sizes))[:-1])
 
-    def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
-        joined = self.join(pieces)
+    def spread(self, parts: list[jax.Array], rows: jax.Array, count: int, fill: Any) -> jax.Array:
+        joined = self.join(parts)
         fill = exact_fill(fill, joined.dtype.kind in "biu")
         return self.xp.full((count, *joined.shape[1:]), fill, joined.dtype).at[rows].set(joined)
 
@@ -139,10 +152,24 @@ class JaxOperations(Operations):
 class TorchOperations(Operations):
     library = "torch"
 
-    def is_on_host(self, array: Array) -> bool:
+    def binding(self) -> Binding:
+        from .autodiff.torch_binding import TORCH_BINDING
+
+        return TORCH_BINDING
+
+    def is_beside(self, ids: torch.Tensor, like: torch.Tensor) -> bool:
+        return is_torch(ids) and bool(ids.device == like.device)
+
+    def astype(self, array: torch.Tensor, dtype: Any) -> torch.Tensor:
+        return array.to(getattr(self.xp, dtype) if isinstance(dtype, str) else dtype)
+
+    def arange(self, count: int, like: torch.Tensor) -> torch.Tensor:
+        return self.xp.arange(count, device=like.device)
+
+    def is_on_host(self, array: torch.Tensor) -> bool:
         return bool(array.is_cpu)
 
-    def indices(self, name: str, ids: Array, like: Array) -> Array:
+    def indices(self, name: str, ids: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         if not is_torch(ids) and like.is_cpu:
             return self.xp.from_numpy(
                 np.require(super().indices(name, ids, like), requirements="W")
@@ -151,51 +178,37 @@ class TorchOperations(Operations):
             raise misplaced(name, ids, like)
         return ids
 
-    def readable(self, ids: Array) -> Array | None:
-        return tensor_ids(ids) if ids.is_cpu else None
+    def readable(self, ids: torch.Tensor) -> Ids | None:
+        return to_host(ids) if ids.is_cpu else None
 
-    def needs_gradient(self, array: Array) -> bool:
+    def needs_gradient(self, array: torch.Tensor) -> bool:
         return bool(array.requires_grad and self.xp.is_grad_enabled())
 
-    def take(self, array: Array, rows: Array) -> Array:
+    def take(self, array: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return array.index_select(0, rows)
 
-    def copy(self, array: Array) -> Array:
+    def copy(self, array: torch.Tensor) -> torch.Tensor:
         return array.clone()
 
-    def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
-        # Unlike slices, the pieces of a split share one gradient.
-        return cast(Sequence[Array], array.split_with_sizes(sizes))
+    def split(self, array: torch.Tensor, sizes: Sequence[int]) -> Sequence[torch.Tensor]:
+        # Unlike slices, the parts of a split share one gradient.
+        return array.split_with_sizes(sizes)
 
-    def keep_rows(self, array: Array, is_kept: Array) -> Array:
-        return array.masked_fill(~is_kept.reshape(-1, *[1] * (array.ndim - 1)), 0)
+    def keep_rows(self, array: torch.Tensor, is_kept: torch.Tensor) -> torch.Tensor:
+        return array.masked_fill(~as_column(is_kept, array), 0)
 
-    def spread(self, pieces: list[Array], rows: Array, count: int, fill: Any) -> Array:
-        joined = self.join(pieces)
+    def spread(
+        self, parts: list[torch.Tensor], rows: torch.Tensor, count: int, fill: Any
+    ) -> torch.Tensor:
+        joined: torch.Tensor = self.join(parts)
         fill = exact_fill(fill, not (joined.is_floating_point() or joined.is_complex()))
         return joined.new_full((count, *joined.shape[1:]), fill).index_copy_(0, rows.long(), joined)
-
-    def full(self, like: Array, shape: tuple[int, ...], fill: Any) -> Array:
-        return like.new_full(shape, fill)
-
-    def for_kernel(self, array: Array) -> Array:
-        array = array.detach().contiguous()
-        return array.numpy() if array.is_cpu else array
-
-    def gpu_memory(self, like: Array) -> Any:
-        def zeros(shape: tuple[int, ...], like: Array, dtype: str | None = None) -> Array:
-            return like.new_zeros(shape, dtype=dtype and getattr(self.xp, dtype))
-
-        if not like.is_cuda:
-            super().gpu_memory(like)
-        stream = self.xp.cuda.current_stream(like.device).cuda_stream
-        return SimpleNamespace(index=like.get_device(), stream=stream, zeros=zeros)
 
 
 NUMPY, CUPY, JAX, TORCH = Operations(), CupyOperations(), JaxOperations(), TorchOperations()
 
 
-def operations_for(array: Any, name: str) -> Operations:
+def operations_for(array: object, name: str) -> Operations:
     if is_torch(array):
         return TORCH
     if isinstance(array, np.ndarray):
@@ -218,7 +231,12 @@ def common_operations(named: list[tuple[str, Array]]) -> Operations:
     return first
 
 
-def on_device_of(array: Array) -> Any:
+def as_column(per_row: Array, like: Array) -> Any:
+    """Shaped to broadcast over the rows of `like`."""
+    return per_row.reshape((per_row.shape[0], *(1 for _ in like.shape[1:])))
+
+
+def on_device_of(array: Any) -> contextlib.AbstractContextManager[object]:
     """CuPy allocates on the current device, whatever the operands' is."""
     return array.device if is_cupy(array) else contextlib.nullcontext()
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bucketing_kernels.ordering import Array
-
-from ..arrays.libraries import is_jax, restore
+from ..arrays.libraries import is_jax
+from ..arrays.protocols import Array
 from .blocks import Block
-from .layout import Layout
+from .kernel_calls import Wiring
 from .levels import Graphs, LevelSchedule, Routes
 from .operations import Operations, common_operations
-from .schedule import Schedule, Shape
+from .schedule import Schedule
+from .structure import Parts, Shape, Structure
 from .trees import leaves, map_leaves, rebuild
 from .untraced import outside_torch_compile
 
@@ -37,9 +37,9 @@ def propagate(
     plan = graph if isinstance(graph, LevelSchedule) else LevelSchedule(graph, reverse=reverse)
     named = _checked_rows(node_data, "node_data", plan.num_nodes)
     operations, like = common_operations(list(named.items())), next(iter(named.values()))
-    routes = plan.routes if is_jax(like) else Routes(*restore(list(plan.routes), like))
+    routes = plan._routes_beside(like)
     data_by_level = [
-        operations.split(operations.take(array, routes.order), plan.sizes)
+        operations.split(operations.take(array, routes.order), plan._sizes)
         for array in named.values()
     ]
 
@@ -47,13 +47,15 @@ def propagate(
     states: list[list[Array]] = []
     first: Any = None  # Its keys, in its order, name the arrays of every level.
     node = slot = sent = 0
-    for level, size in enumerate(plan.sizes):
-        data = rebuild(node_data, (pieces[level] for pieces in data_by_level))
+    for level, size in enumerate(plan._sizes):
+        data = rebuild(node_data, (parts[level] for parts in data_by_level))
         own = data if reduce_with_data else None
         if level == 0:
             state = first = update_fn(data, _leaf_values(reduce_fn, data, own, empty, operations))
         else:
-            schedule = _one_level(routes, plan.blocks[level], slice(node, node + size), slot)
+            schedule = _one_level(
+                routes, plan._blocks[level], level, slice(node, node + size), slot
+            )
             messages = rebuild(first, map(operations.join, zip(*inboxes.pop(level), strict=True)))
             state = update_fn(data, schedule.reduce(reduce_fn, messages, node_data=own))
             slot += schedule.edge_capacity
@@ -61,27 +63,30 @@ def propagate(
         common_operations([("node_data", like), ("the state", states[-1][0])])
         node += size
 
-        if plan.deliveries[level]:
-            receivers, counts = zip(*plan.deliveries[level], strict=True)
+        if plan._deliveries[level]:
+            receivers, counts = zip(*plan._deliveries[level], strict=True)
             rows, sent = routes.outgoing[sent : sent + sum(counts)], sent + sum(counts)
-            pieces = [operations.split(operations.take(own, rows), counts) for own in states[-1]]
-            for receiver, delivery in zip(receivers, zip(*pieces, strict=True), strict=True):
+            parts = [operations.split(operations.take(own, rows), counts) for own in states[-1]]
+            for receiver, delivery in zip(receivers, zip(*parts, strict=True), strict=True):
                 inboxes.setdefault(receiver, []).append(delivery)
     joined = map(operations.join, zip(*states, strict=True))
     return rebuild(first, (operations.take(array, routes.places) for array in joined))
 
 
-def _one_level(routes: Routes, runs: list[tuple[int, int]], rows: slice, slot: int) -> Schedule:
+def _one_level(
+    routes: Routes[Array], runs: list[tuple[int, int]], level: int, rows: slice, slot: int
+) -> Schedule:
     blocks = tuple(Block(*run) for run in runs)
     count = sum(block.slots for block in blocks)
-    edges = routes.edges[slot : slot + count]
-    layout = Layout(routes.nodes[rows], edges, routes.starts[rows], routes.lengths[rows])
-    return Schedule._from(layout, Shape(blocks, rows.stop - rows.start, count, None), count)
+    starts = routes.starts[rows.start + level : rows.stop + level + 1]
+    wiring = Wiring(routes.nodes[rows], starts, routes.edges[slot : slot + count])
+    shape = Shape(rows.stop - rows.start, count, None, "int64")
+    return Schedule._of(Structure(Parts(wiring), shape, count, blocks))
 
 
 def _checked_rows(tree: Any, name: str, count: int, where: str = "") -> dict[str, Array]:
     named = dict(leaves(tree, name))
-    for own_name, array in (named or {name: None}).items():
+    for own_name, array in named.items() if named else [(name, None)]:
         if tuple(getattr(array, "shape", ())[:1]) != (count,):
             found = getattr(array, "shape", type(array).__name__)
             raise ValueError(
@@ -105,7 +110,7 @@ def _state_arrays(state: Any, first: Any, level: int, count: int) -> list[Array]
 
 
 def _leaf_values(reduce_fn: Any, data: Any, own: Any, empty: Any, operations: Operations) -> Any:
-    like = next(leaves(data, ""))[1]
+    like = leaves(data, "")[0][1]
     if empty is not None and (hasattr(empty, "shape") or not isinstance(empty, int | float)):
         for name, row in leaves(empty, "empty"):
             if not hasattr(row, "shape"):

@@ -1,30 +1,33 @@
-"""`@reducer`: a plain Python function of one node's messages, compiled for the CPU and for CUDA."""
+"""Reducers: functions of one node's messages that run as kernels, on the CPU and on a GPU."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import inspect
-import math
 import pkgutil
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
-from array_api_compat import array_namespace
+import numpy as np
 
-from bucketing_kernels.ordering import Array
+from bucketing_kernels.reducers.contract import Statistic
 
-from ..arrays.libraries import is_jax, is_torch
-from .blocks import Block
-from .layout import Layout, mailbox_layout
+from ..arrays.protocols import Array, ArrayT, Tree
+from .autodiff.binding import UserLoop
+from .call_inputs import Inputs
+from .compiled import Connection, on_mailbox
 from .operations import on_device_of, operations_for
-from .reducer_job import Job
-from .untraced import outside_torch_compile
+from .trees import rebuild
+
+PICKLE_VERSION = 1
 
 
 class Reducer:
-    """Pass it to `Schedule.reduce`, which fuses it with the gather, or call it on a mailbox."""
+    """Pass it to `Schedule.reduce`, which fuses it with the gather, or call it on a mailbox.
+
+    `bucketing.reducer` makes one from your own loop, and `bucketing.reducers` has the shipped ones.
+    """
 
     def __init__(self, function: Callable[..., float]) -> None:
         if not inspect.isfunction(function):
@@ -32,84 +35,186 @@ class Reducer:
         functools.update_wrapper(self, function)
         self.function = function
         self.gradient_function: Callable[..., None] | None = None
-        self.arguments: tuple[float, ...] = function.__defaults__ or ()
-        self.is_trusted = False
+        self.arguments = _checked_arguments(function.__defaults__ or ())
+        self._original: Reducer | None = None
 
     def gradient(self, function: Callable[..., None]) -> Callable[..., None]:
         """Decorates `function(messages, slopes)`, which sets `slopes[i]`, zero at first, to the
-        derivative of the result by the `i`th message in edge order."""
+        derivative of the result by the `i`th message in edge order. Returns it unchanged."""
         self.gradient_function = function
         return function
 
     def with_arguments(self, *arguments: float) -> Reducer:
         """A reducer that passes these numbers on, last, to the function and its gradient.
-        Other values need no new compilation."""
+
+        Other values need no new compilation. Raises `TypeError` for a tensor, whose changes and
+        gradient would be lost.
+        """
         bound = copy.copy(self)
-        bound.arguments = arguments
+        bound.arguments = _checked_arguments(arguments)
+        bound.gradient_function, bound._original = None, self  # It may get its gradient later.
         return bound
 
-    @outside_torch_compile
-    def __call__(self, mailbox: Array, lengths: Array | None = None) -> Array:
-        """Reduce `(nodes, degree, ...)` to `(nodes, ...)`, over the first `lengths` messages."""
-        if mailbox.ndim < 2 or mailbox.shape[1] == 0:
-            raise ValueError(
-                f"a mailbox has shape (nodes, degree > 0, ...), got {tuple(mailbox.shape)}"
-            )
-        block = Block(mailbox.shape[1], mailbox.shape[0])
-        values = mailbox.reshape((block.slots, *mailbox.shape[2:]))
-        with on_device_of(mailbox):
-            layout = mailbox_layout(block, lengths, mailbox)
-            return apply_job(self.job((block,), block.nodes, 0), values, None, layout)
+    def __call__(self, mailbox: ArrayT, lengths: Array | None = None) -> ArrayT:
+        """Reduce `(nodes, degree, ...)` to `(nodes, ...)`, over the first `lengths` messages.
 
-    def job(self, blocks: Sequence[Block], num_nodes: int, fill: float) -> Job:
-        own = (self.function, self.gradient_function, self.arguments, self.is_trusted)
-        return Job(*own, blocks, num_nodes, fill)
+        Raises `ValueError` for degree zero, or for lengths outside 1 to `degree`.
+        """
+
+        def run(connection: Connection, values: Array) -> Array:
+            return self._run(connection, values, None, 0.0)
+
+        with on_device_of(mailbox):
+            return cast(
+                ArrayT, on_mailbox(operations_for(mailbox, "mailbox"), run, mailbox, lengths)
+            )
+
+    def _run(
+        self, connection: Connection, values: Array, weights: Array | None, fill: float
+    ) -> Array:
+        loop = UserLoop(self.function, self._gradient(), self.arguments)
+        return connection.loop(loop, values, weights, fill)
+
+    def _gradient(self) -> Callable[..., None] | None:
+        if self.gradient_function is None and self._original is not None:
+            return self._original._gradient()
+        return self.gradient_function
 
     def __repr__(self) -> str:
         return f"<reducer {self.function.__name__}{self.arguments or ''}>"
 
     def __copy__(self) -> Reducer:
-        other = object.__new__(Reducer)
+        other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
 
-    def __deepcopy__(self, memo: Any) -> Reducer:
+    def __deepcopy__(self, memo: object) -> Reducer:
         return self
 
-    def __reduce__(self) -> Any:
-        # The function's own name now stands for the reducer, so pickle cannot find it there.
-        return _restore, (self.function.__module__, self.function.__qualname__, self.arguments)
+    def __getstate__(self) -> dict[str, Any]:
+        function: Any = self.function
+        name = f"{function.__module__}:{function.__qualname__}"
+        if "<" not in name and isinstance(found := pkgutil.resolve_name(name), Reducer):
+            # The function's own name now stands for a reducer, so pickle cannot find it there.
+            function = name if found.function is function else function
+        own = {"function": function, "gradient": self._gradient(), "arguments": self.arguments}
+        return {"version": PICKLE_VERSION} | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > PICKLE_VERSION:
+            raise ValueError("a later release of bucketing pickled this reducer: upgrade")
+        function = state["function"]
+        found = pkgutil.resolve_name(function) if isinstance(function, str) else function
+        Reducer.__init__(self, found.function if isinstance(found, Reducer) else found)
+        self.gradient_function, self.arguments = state["gradient"], state["arguments"]
 
 
-def _restore(module: str, name: str, arguments: tuple[float, ...]) -> Reducer:
-    found = pkgutil.resolve_name(f"{module}:{name}")
-    return (found if isinstance(found, Reducer) else Reducer(found)).with_arguments(*arguments)
+class ShippedReducer(Reducer):
+    """One of `bucketing.reducers`. `make` is the function there that made it from its setting."""
+
+    def __init__(self, name: str, doc: str, make: Callable[[Any], Reducer] | None = None) -> None:
+        self.__name__, self.__doc__, self.__module__ = name, doc, "bucketing.reducers"
+        self.make, self.arguments = make, ()
+
+    def gradient(self, function: Callable[..., None]) -> Callable[..., None]:
+        raise TypeError(f"{self} has its gradient already: write a reducer of your own")
+
+    def with_arguments(self, *arguments: float) -> Reducer:
+        if self.make is None:
+            raise TypeError(f"{self} takes no arguments")
+        return self.make(*arguments)
+
+    def __repr__(self) -> str:
+        setting = "".join(f"({argument})" for argument in self.arguments)
+        return f"<reducer {self.__name__}{setting}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__name__ if self.make is None else (self.make, self.arguments)
+
+
+class StatisticReducer(ShippedReducer):
+    def __init__(
+        self, statistic: Statistic, doc: str, make: Callable[[Any], Reducer] | None = None
+    ) -> None:
+        super().__init__(statistic.kind, doc, make)
+        self.statistic = statistic._replace(setting=float(statistic.setting))
+        self.arguments = () if make is None else (statistic.setting,)
+
+    def _run(
+        self, connection: Connection, values: Array, weights: Array | None, fill: float
+    ) -> Array:
+        return connection.statistics([self.statistic], values, weights, fill)[0]
+
+
+class SoftmaxReducer(ShippedReducer):
+    """It gives a value for each edge, so it goes with `group_apply`."""
+
+    def __call__(self, mailbox: ArrayT, lengths: Array | None = None) -> ArrayT:
+        return cast(ArrayT, super().__call__(mailbox, lengths).reshape(tuple(mailbox.shape)))
+
+    def _run(
+        self, connection: Connection, values: Array, weights: Array | None, fill: float
+    ) -> Array:
+        return connection.softmax(values, weights)
 
 
 def reducer(function: Callable[..., float]) -> Reducer:
     """Compile `function(messages)`, which gets one node's messages for one feature, in edge order,
     and returns a number. It may reorder or overwrite them. docs/reducers.md lists what it may use.
-    It is compiled again when a global that it reads changes, which `with_arguments` avoids.
+
+    It is compiled again when anything that it reads from outside changes, which `with_arguments`
+    avoids. What Numba cannot compile raises `TypeError` at the first call.
     """
     return Reducer(function)
 
 
-def apply_job(job: Job, values: Array, gather: Array | None, layout: Layout) -> Array:
-    """For values of any shape, within their library's autodiff."""
-    dtype = str(values.dtype).removeprefix("torch.")
-    if dtype in ("float16", "bfloat16"):  # Under autocast, the caller has no say in that.
-        xp = array_namespace(values)
-        return xp.astype(
-            apply_job(job, xp.astype(values, xp.float32), gather, layout), values.dtype
+def run_reducers(
+    reducers: list[Reducer], connection: Connection, inputs: Inputs, fill: float
+) -> list[Tree]:
+    """A result for each reducer, shaped like the values. The statistics go through one call."""
+    statistics = [own.statistic for own in reducers if isinstance(own, StatisticReducer)]
+    by_array = []
+    for array in inputs.arrays:
+        shared = (
+            connection.statistics(statistics, array, inputs.weights, fill) if statistics else []
         )
-    if dtype not in ("float32", "float64"):
-        raise TypeError(f"a reducer takes floating-point values, got {dtype}: cast them")
-    if is_torch(values) and sys.modules["torch"].jit.is_tracing():
-        raise RuntimeError("a trace would keep a reducer's result as a constant: use torch.compile")
-    apply: Callable[..., Array] = Job.forward
-    if is_jax(values):
-        from .jax_reducer import apply
-    elif is_torch(values) and operations_for(values, "values").needs_gradient(values):
-        from .torch_reducer import apply
-    table = values.reshape((len(values), math.prod(values.shape[1:])))
-    return apply(job, table, gather, layout).reshape((job.num_nodes, *values.shape[1:]))
+        by_array.append(
+            [
+                shared.pop(0)
+                if isinstance(own, StatisticReducer)
+                else own._run(connection, array, inputs.weights, fill)
+                for own in reducers
+            ]
+        )
+    return [rebuild(inputs.values, arrays) for arrays in zip(*by_array, strict=True)]
+
+
+def plain_number(name: str, value: Any) -> Any:
+    """A setting is read once. Raises `TypeError` for one that should get a gradient."""
+    if type(value) is float or type(value) is int:
+        return value
+    if getattr(value, "requires_grad", False) or "Tracer" in type(value).__name__:
+        raise TypeError(
+            f"{name} is a fixed number, and would get no gradient: pass float({name}), or learn it "
+            "in a function on the mailbox"
+        )
+    return value
+
+
+def _checked_arguments(arguments: tuple[Any, ...]) -> tuple[float, ...]:
+    for argument in arguments:
+        if hasattr(argument, "shape") and not isinstance(argument, np.ndarray | np.generic):
+            raise TypeError(
+                f"a reducer's arguments are plain numbers, got {type(argument).__name__}: pass "
+                "float(argument), or learn it in a function on the mailbox"
+            )
+    return arguments
+
+
+def _restore(module: str, name: str, arguments: tuple[float, ...]) -> Reducer:
+    """What the pickles of 0.2.0 call. There, `quantile(q)` was `_quantile` with an argument."""
+    if module == "bucketing.reducers":
+        shipped = pkgutil.resolve_name(f"{module}:{name.removeprefix('_')}")
+        return cast(Reducer, shipped(*arguments) if arguments else shipped)
+    found = pkgutil.resolve_name(f"{module}:{name}")
+    return (found if isinstance(found, Reducer) else Reducer(found)).with_arguments(*arguments)

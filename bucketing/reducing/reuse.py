@@ -1,39 +1,50 @@
-"""Check that a schedule which an adapter was given belongs to the graph at hand."""
+"""A schedule that an adapter was given: check that it is this graph's, and pad it only once."""
 
+import functools
 import weakref
-from typing import Any
 
 import torch
 
+from ..arrays.libraries import to_host
+from .autodiff.binding import PLAIN
+from .autodiff.torch_binding import TORCH_BINDING
+from .kernel_calls import RECEIVERS
 from .schedule import Schedule
+from .untraced import outside_torch_compile
 
 REMEDY = "build it from this graph's destinations, with any self-loops that the layer adds"
 
-_indexes: weakref.WeakKeyDictionary[Schedule, Any] = weakref.WeakKeyDictionary()
+_indexes: weakref.WeakKeyDictionary[Schedule, torch.Tensor] = weakref.WeakKeyDictionary()
+_padded: weakref.WeakKeyDictionary[Schedule, tuple[float, Schedule]] = weakref.WeakKeyDictionary()
 
 
 def check_schedule(schedule: Schedule, index: torch.Tensor | None, num_nodes: int | None) -> None:
-    if num_nodes not in (None, schedule.num_nodes):
+    """Raises `ValueError` for another graph's. On a GPU, and in a compiled or exported program, a
+    difference in the edges is an assertion instead."""
+    if num_nodes is not None and num_nodes != schedule.num_nodes:
         raise ValueError(
             f"the schedule has {schedule.num_nodes:,} nodes, but the graph {num_nodes:,}: {REMEDY}"
         )
-    if index is None or torch.jit.is_tracing() or torch.compiler.is_compiling():
-        return  # There are no values to compare.
-    if schedule not in _indexes:
-        _indexes[schedule] = _own_index(schedule)
-    own = _indexes[schedule]
-    if len(index) not in (len(own), schedule.edge_capacity):
-        raise ValueError(
-            f"the schedule has {len(own):,} edges, but the graph {len(index):,}: {REMEDY}"
-        )
-    if not len(own):
+    if index is None:
+        return
+    is_recorded = torch.compiler.is_compiling() or TORCH_BINDING.is_tracing(index)
+    own = _own_index(schedule) if is_recorded else _remembered_index(schedule)
+    if index.shape[0] != own.shape[0]:
+        if index.shape[0] != schedule.edge_capacity:
+            raise ValueError(
+                f"the schedule has {len(own):,} edges, but the graph {len(index):,}: {REMEDY}"
+            )
+        index = index[: own.shape[0]]
+    if own.shape[0] == 0:
         return
     if own.device != index.device:
         raise ValueError(
             f"the schedule is on {own.device}, but the graph on {index.device}: call schedule.to"
         )
-    differs = own != index[: len(own)]
-    if index.is_cuda:  # Reading the answer would mean waiting.
+    differs = own != index
+    if torch.jit.is_tracing():
+        _scripted_check()(differs)
+    elif index.is_cuda or is_recorded:  # Reading the answer would mean waiting.
         torch._assert_async(~differs.any(), f"the schedule is another graph's: {REMEDY}")
     elif differs.any():
         edge = int(differs.byte().argmax())
@@ -43,11 +54,37 @@ def check_schedule(schedule: Schedule, index: torch.Tensor | None, num_nodes: in
         )
 
 
+def _refuse_differences(differs: torch.Tensor) -> torch.Tensor:
+    if bool(differs.any()):
+        raise ValueError("the traced schedule is another graph's: trace again for this graph")
+    return differs
+
+
+@functools.cache
+def _scripted_check() -> torch.jit.ScriptFunction:
+    """`torch.jit.trace` drops an assertion as dead code, but keeps a scripted `raise`."""
+    return torch.jit.script(_refuse_differences)
+
+
 def _own_index(schedule: Schedule) -> torch.Tensor:
-    buckets = [[torch.asarray(ids, copy=True) for ids in bucket[1:]] for bucket in schedule]
-    if not buckets:
-        return torch.empty(0, dtype=torch.int64)
-    edges = torch.cat([edges.reshape(-1) for _, edges in buckets]).long()
-    nodes = torch.cat([nodes.repeat_interleave(edges.shape[1]) for nodes, edges in buckets])
-    nodes, edges = nodes[edges >= 0], edges[edges >= 0]
-    return torch.empty_like(nodes).index_copy_(0, edges, nodes)
+    structure = schedule._structure
+    if not torch.jit.is_tracing():
+        return torch.asarray(structure.index())
+    (index,) = PLAIN.call(RECEIVERS, list(map(to_host, structure.layout())))  # As a constant.
+    return torch.asarray(index, device=torch.asarray(structure.any_array).device)
+
+
+def _remembered_index(schedule: Schedule) -> torch.Tensor:
+    if schedule not in _indexes:
+        _indexes[schedule] = torch.func.debug_unwrap(_own_index(schedule))
+    return _indexes[schedule]
+
+
+@outside_torch_compile
+def padded_once(schedule: Schedule, max_waste: float) -> Schedule:
+    if TORCH_BINDING.is_tracing(torch.empty(0)):
+        return schedule.padded(max_waste)
+    if _padded.get(schedule, (None,))[0] != max_waste:
+        with torch.inference_mode(False):  # Training may follow.
+            _padded[schedule] = max_waste, schedule.padded(max_waste)
+    return _padded[schedule][1]

@@ -2,69 +2,54 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import operator
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, overload
 
-import numpy as np
-
-from bucketing_kernels.ordering import Array
-
-from ..arrays.ids import IdArray, flat_ids
-from ..arrays.libraries import is_jax, is_torch, restore, to_host
+from ..arrays.ids import IdArray
+from ..arrays.libraries import is_torch
+from ..arrays.protocols import Array, ArrayT, Tree
 from ..backends import Backend
-from .blocks import Block, merge_blocks, next_power_of_two, power_of_two_blocks
-from .layout import Layout, exact_layout, padded_layout
+from ..engine import DegreeBuckets
+from . import building, moving, storing
+from .blocks import Capacity, capacity_for, merge_blocks, next_power_of_two, power_of_two_blocks
+from .call_inputs import Inputs, check_inputs
 from .operations import on_device_of, operations_for
-from .reducer import Reducer, apply_job
-from .running import Run
-from .trees import leaves, map_leaves
-from .untraced import Function, outside_torch_compile
+from .reducer import Reducer, SoftmaxReducer, plain_number, run_reducers
+from .running import MailboxRun
+from .structure import Shape, Structure
+from .untraced import outside_torch_compile
+
+__all__ = ["Bucket", "Schedule", "Shape"]  # The pickles of 0.2.0 look for Shape here.
 
 
 class Bucket(NamedTuple):
+    """The nodes of one degree. In a padded schedule, -1 marks padding in both arrays."""
+
     degree: int
     nodes: Array
     """Shape `(nodes,)`."""
     edges: Array
-    """Shape `(nodes, degree)`. In a padded schedule, -1 marks padding here and in `nodes`."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Shape:
-    """All that a compiled function depends on."""
-
-    blocks: tuple[Block, ...]
-    num_nodes: int
-    edge_capacity: int
-    max_messages: int | None
-    is_padded: bool = False
-
-
-def _on_own_device(method: Function) -> Function:
-    @functools.wraps(method)
-    def wrapper(self: Schedule, *arguments: Any, **options: Any) -> Any:
-        with on_device_of(self._layout.nodes):
-            return method(self, *arguments, **options)
-
-    return cast(Function, wrapper)
+    """Shape `(nodes, degree)`."""
 
 
 class Schedule:
     """The nodes of a graph by degree, where edge `i` goes to node `index[i]`.
 
-    Build it once, and use it for every layer and epoch. `max_messages` limits the messages in one
-    call of a function, by splitting buckets; one node's messages are never split.
+    `index` is a one-dimensional integer array of NumPy, CuPy, torch or JAX, or a list. The schedule
+    lives beside it, and keeps no reference to it. `num_nodes` is one more than the largest id by
+    default; given it, building never waits for a GPU. `max_messages` limits the messages in one
+    call of a Python function, by splitting buckets. `backend` chooses what builds it.
 
+    An id outside 0 to `num_nodes - 1` raises `IndexError` on the host, is a device assertion on a
+    GPU, and makes results NaN under `jax.jit`.
+
+    >>> import numpy as np
     >>> schedule = Schedule(np.array([2, 0, 2, 2]), num_nodes=3)
     >>> schedule.reduce(lambda mailbox: mailbox.max(axis=1), np.array([1, 2, 8, 4])).tolist()
     [2, 0, 8]
     """
 
-    @outside_torch_compile
     def __init__(
         self,
         index: IdArray,
@@ -73,207 +58,319 @@ class Schedule:
         max_messages: int | None = None,
         backend: Backend = "auto",
     ) -> None:
-        if max_messages is not None and operator.index(max_messages) < 1:
-            raise ValueError(f"max_messages must be at least 1, got {max_messages}")
-        flat = flat_ids("index", index)[0]
-        with on_device_of(flat):
-            layout, blocks = exact_layout(flat, backend)
-        low, high = (int(layout.nodes.min()), int(layout.nodes.max())) if len(flat) else (0, -1)
-        num_nodes = max(high + 1, 0) if num_nodes is None else operator.index(num_nodes)
-        if num_nodes < 0:
-            raise ValueError(f"num_nodes cannot be negative, got {num_nodes}")
-        if low < 0 or high >= num_nodes:
-            raise _out_of_range("index", to_host(flat), num_nodes, "num_nodes")
-        shape = Shape(tuple(blocks), num_nodes, len(flat), max_messages)
-        self.__setstate__((Layout(*restore(list(layout), index)), shape, len(flat)))
+        self._hold(building.from_index(index, num_nodes, max_messages, backend))
 
-    def __getstate__(self) -> tuple[Layout, Shape, int | None]:
-        return self._layout, self._shape, self._num_edges
-
-    def __setstate__(self, state: tuple[Layout, Shape, int | None]) -> None:
-        self._layout, self._shape, self._num_edges = state
-        if "jax" in sys.modules:
+    def _hold(self, structure: Structure) -> Schedule:
+        self._structure = structure
+        self._flattened: tuple[Any, Any] | None = None
+        if "jax" in sys.modules and not _IS_PYTREE:
             _register_pytree()
+        return self
 
     @classmethod
-    def _from(cls, layout: Layout, shape: Shape, num_edges: int | None) -> Schedule:
-        schedule = cls.__new__(cls)
-        schedule.__setstate__((layout, shape, num_edges))
-        return schedule
+    def _of(cls, structure: Structure) -> Schedule:
+        return cls.__new__(cls)._hold(structure)
+
+    @classmethod
+    def from_ptr(
+        cls, ptr: IdArray, num_edges: int | None = None, *, max_messages: int | None = None
+    ) -> Schedule:
+        """From CSR offsets, without sorting: node `i` gets the edges `ptr[i]` to `ptr[i + 1] - 1`.
+
+        Given `num_edges`, which is `ptr[-1]`, it never waits for a GPU. Raises `ValueError` unless
+        `ptr` begins at 0 and never falls.
+        """
+        return cls._of(building.from_offsets(ptr, num_edges, max_messages))
+
+    @classmethod
+    def from_buckets(
+        cls,
+        buckets: DegreeBuckets,
+        num_nodes: int | None = None,
+        *,
+        max_messages: int | None = None,
+    ) -> Schedule:
+        """From a result of `degree_bucketing`, such as `load_schedule` returns.
+
+        `num_nodes` is by default one more than the largest node, those of degree 0 included. Raises
+        `ValueError` unless the messages are numbered 0, 1, 2, ... and no node is negative.
+        """
+        index, least_nodes = building.index_of_buckets(buckets)
+        return cls(
+            index, least_nodes if num_nodes is None else num_nodes, max_messages=max_messages
+        )
 
     @property
     def num_nodes(self) -> int:
-        return self._shape.num_nodes
+        """The rows of a result of `reduce`."""
+        return self._structure.shape.num_nodes
 
     @property
     def edge_capacity(self) -> int:
-        """The number of edges, rounded up in a power-of-two schedule. Values may be that long."""
-        return self._shape.edge_capacity
+        """The number of edges, rounded up if the shapes are fixed. Values may be that long."""
+        return self._structure.shape.edge_capacity
 
     @property
     def is_padded(self) -> bool:
-        return self._shape.is_padded
+        """Whether Python functions are called as `fn(mailbox, lengths)`."""
+        return self._structure.shape.padded_blocks is not None
 
     def __len__(self) -> int:
-        return sum(block.nodes > 0 for block in self._shape.blocks)
+        return sum(block.nodes > 0 for block in self._structure.blocks())
 
     def __iter__(self) -> Iterator[Bucket]:
-        """The buckets with messages, in ascending degree."""
-        node = slot = 0
-        for block in self._shape.blocks[: len(self)]:
-            edges = self._layout.edges[slot : slot + block.slots].reshape(block.nodes, block.degree)
-            yield Bucket(block.degree, self._layout.nodes[node : node + block.nodes], edges)
+        """The buckets with messages, in ascending degree. Their arrays are copies."""
+        structure, node, slot = self._structure, 0, 0
+        operations = operations_for(structure.any_array, "the schedule")
+        with on_device_of(structure.any_array):
+            nodes, edges = (
+                operations.copy(operations.astype(ids, structure.shape.id_type))
+                for ids in structure.mailboxes()[:2]
+            )
+        for block in structure.blocks()[: len(self)]:
+            own = edges[slot : slot + block.slots].reshape(block.nodes, block.degree)
+            yield Bucket(block.degree, nodes[node : node + block.nodes], own)
             node, slot = node + block.nodes, slot + block.slots
 
     def __repr__(self) -> str:
-        kind = "padded buckets" if self.is_padded else "buckets"
-        return f"<Schedule of {self.num_nodes:,} nodes in {len(self):,} {kind}>"
+        kind = "Padded schedule" if self.is_padded else "Schedule"
+        return f"<{kind} of {self.num_nodes:,} nodes and {self.edge_capacity:,} edges>"
 
-    @outside_torch_compile
-    @_on_own_device
+    @overload
     def reduce(
         self,
-        fn: Callable[..., Any],
-        values: Any,
+        fn: Reducer,
+        values: ArrayT,
+        *,
+        gather: IdArray | None = ...,
+        weights: Array | None = ...,
+        fill: float = ...,
+    ) -> ArrayT: ...
+
+    @overload
+    def reduce(
+        self,
+        fn: Callable[..., Any] | Sequence[Callable[..., Any]],
+        values: Tree,
+        *,
+        gather: IdArray | None = ...,
+        weights: Array | None = ...,
+        node_data: Tree | None = ...,
+        edge_data: Tree | None = ...,
+        fill: float = ...,
+    ) -> Any: ...
+
+    def reduce(
+        self,
+        fn: Callable[..., Any] | Sequence[Callable[..., Any]],
+        values: Tree,
         *,
         gather: IdArray | None = None,
-        node_data: Any = None,
+        weights: Array | None = None,
+        node_data: Tree | None = None,
+        edge_data: Tree | None = None,
         fill: float = 0,
     ) -> Any:
         """One row for each node: `fn` of its messages, or `fill` if it has none.
 
-        `fn` maps a mailbox `(nodes, degree, ...)` to `(nodes, ...)`, and must treat each node on
-        its own. Edge `i` carries `values[i]` or, with `gather`, `values[gather[i]]`. After the
-        mailbox, `fn` gets the nodes' `lengths` if the schedule is padded, and then their rows of
-        `node_data` if that is given. Values, node data and results may be dicts or tuples.
-        """
-        run = self._start(values, gather, node_data)
-        if isinstance(fn, Reducer):
-            if node_data is not None:
-                raise TypeError(f"{fn} sees only messages: leave node_data out")
-            job = fn.job(self._shape.blocks, self.num_nodes, fill)
-            return map_leaves(lambda array: apply_job(job, array, run.gather, run.layout), values)
-        return run.collect(
-            fn, self._shape.blocks, self._shape.max_messages, False, self.num_nodes, fill
-        )
+        `fn` is a reducer, or a function from a mailbox `(nodes, degree, ...)` to `(nodes, ...)`
+        that treats each node on its own. A list of them gives a list of results.
 
-    @outside_torch_compile
-    @_on_own_device
+        Edge `i` carries `values[i]` or, with `gather`, `values[gather[i]]`, times `weights[i]`.
+        Weights are `(edges,)`, or `(edges, heads)` for values `(rows, heads, ...)`. After the
+        mailbox a function gets, in this order: the nodes' `lengths` if the schedule is padded,
+        their rows of `node_data`, and the mailbox of `edge_data`, which is never gathered. Values,
+        data and results may be dicts or tuples of arrays.
+
+        Raises `ValueError` for a shape that does not fit, `TypeError` for arrays of several
+        libraries, and `IndexError` for a `gather` on the host that is out of range.
+        """
+        inputs = self._inputs(values, gather, weights, node_data, edge_data)
+        is_list = isinstance(fn, (list, tuple))
+        functions: list[Any] = list(fn) if is_list else [fn]  # type: ignore[arg-type]
+        with on_device_of(inputs.arrays[0]):
+            results = self._reduce(functions, inputs, plain_number("fill", fill))
+        return results if is_list else results[0]
+
+    def _reduce(self, functions: list[Any], inputs: Inputs, fill: float) -> list[Any]:
+        reducers = [function for function in functions if isinstance(function, Reducer)]
+        compiled = []
+        if reducers:
+            _check_reducers(reducers, inputs, per_edge=False)
+            compiled = run_reducers(reducers, self._structure.connect(inputs), inputs, float(fill))
+        return [
+            compiled.pop(0)
+            if isinstance(function, Reducer)
+            else self._call_on_mailboxes(function, inputs, fill)
+            for function in functions
+        ]
+
     def group_apply(
         self,
         fn: Callable[..., Any],
-        values: Any,
+        values: Tree,
         *,
         gather: IdArray | None = None,
-        node_data: Any = None,
+        weights: Array | None = None,
+        node_data: Tree | None = None,
+        edge_data: Tree | None = None,
     ) -> Any:
-        """Like `reduce`, but `fn` returns `(nodes, degree, ...)`: new values, in edge order."""
-        run = self._start(values, gather, node_data)
-        count = len(run.arrays[0] if run.gather is None else run.gather)
-        return run.collect(fn, self._shape.blocks, self._shape.max_messages, True, count, 0)
+        """Like `reduce`, but gives a new value for each edge, in edge order. `fn` is
+        `reducers.softmax`, or a function that returns `(nodes, degree, ...)`."""
+        inputs = self._inputs(values, gather, weights, node_data, edge_data)
+        with on_device_of(inputs.arrays[0]):
+            if not isinstance(fn, Reducer):
+                return self._call_on_mailboxes(fn, inputs, None)
+            _check_reducers([fn], inputs, per_edge=True)
+            return run_reducers([fn], self._structure.connect(inputs), inputs, 0.0)[0]
 
     @outside_torch_compile
-    @_on_own_device
-    def padded(self, max_waste: float = 0.25, *, power_of_two: bool = False) -> Schedule:
+    def _call_on_mailboxes(self, fn: Callable[..., Any], inputs: Inputs, fill: float | None) -> Any:
+        """A result for each node or, without `fill`, for each edge."""
+        if not callable(fn):
+            raise TypeError(
+                f"fn must be a function or a reducer, such as reducers.mean, got {fn!r}"
+            )
+        structure = self._structure
+        max_messages = structure.shape.max_messages
+        run = MailboxRun(structure.mailboxes(), structure.blocks(), max_messages, inputs)
+        return run.group_apply(fn) if fill is None else run.reduce(fn, self.num_nodes, fill)
+
+    def _inputs(
+        self,
+        values: Tree,
+        gather: IdArray | None,
+        weights: Array | None,
+        node_data: Tree | None,
+        edge_data: Tree | None,
+    ) -> Inputs:
+        structure = self._structure
+        own, num_sources = structure.parts.gather, structure.shape.num_sources
+        if own is not None and gather is not None:
+            raise TypeError("this schedule has its gather already: leave gather out")
+        gather = gather if own is None else structure.gather_for(weights, edge_data)
+        count, num_nodes = structure.edge_count, self.num_nodes
+        inputs = check_inputs(count, num_nodes, values, gather, weights, node_data, edge_data)
+        if num_sources is not None and inputs.arrays[0].shape[0] < num_sources:
+            raise ValueError(
+                f"values has {inputs.arrays[0].shape[0]:,} rows, but the schedule gathers from "
+                f"{num_sources:,} sources"
+            )
+        return inputs
+
+    def with_gather(self, src: IdArray, num_sources: int | None = None) -> Schedule:
+        """A schedule whose `reduce(fn, x)` equals this one's `reduce(fn, x, gather=src)`.
+
+        For a graph that is used many times: `src` is copied and put in order once, for the backward
+        pass too. `x` needs at least `num_sources` rows, by default one more than the largest id.
+        Raises `IndexError` for an id outside that range.
+        """
+        with on_device_of(self._structure.any_array):
+            return self._of(building.with_gather(self._structure, src, num_sources))
+
+    @staticmethod
+    def capacity_of(schedules: Iterable[Schedule]) -> Capacity:
+        """Shapes that hold each of these sample schedules with room to spare, for `padded`.
+
+        The number of nodes stays if all have the same. Raises `ValueError` if there are none.
+        """
+        return capacity_for((own.num_nodes, own._structure.buckets()) for own in schedules)
+
+    @outside_torch_compile
+    def padded(
+        self,
+        max_waste: float = 0.25,
+        *,
+        power_of_two: bool = False,
+        capacity: Capacity | None = None,
+    ) -> Schedule:
         """A schedule with fewer buckets, whose functions are called as `fn(mailbox, lengths)`.
 
         Neighbouring degrees are merged into the fewest buckets in each of which the padding, all
-        zeros, is at most `max_waste` times the messages. With `power_of_two`, degrees and node
-        counts are rounded up instead, so that similar graphs have the same shapes under `jax.jit`.
+        zeros, is at most `max_waste` times the messages. For `jax.jit`, a `capacity` gives every
+        graph the same shapes, `num_nodes` and `edge_capacity` included, and raises `ValueError` for
+        one that does not fit. `power_of_two` needs no samples, and only makes shapes rarer.
         """
         if self.is_padded:
             raise ValueError("this schedule is padded already: pad the one that it came from")
         if not max_waste >= 0:
             raise ValueError(f"max_waste must be 0 or more, got {max_waste}")
-        blocks, capacity = list(self._shape.blocks), self.edge_capacity
-        if power_of_two and capacity:
-            (blocks, real_nodes), capacity = (
-                power_of_two_blocks(blocks),
-                next_power_of_two(capacity),
-            )
-        else:
-            blocks = merge_blocks(blocks, max_waste) if capacity else blocks
-            real_nodes = [block.nodes for block in blocks]
-        exact = Layout(*(flat_ids("the schedule", ids)[0] for ids in self._layout))
-        layout = Layout(
-            *restore(list(padded_layout(exact, blocks, real_nodes)), self._layout.nodes)
-        )
-        shape = dataclasses.replace(
-            self._shape, blocks=tuple(blocks), edge_capacity=capacity, is_padded=True
-        )
-        return self._from(layout, shape, self._num_edges)
+        if power_of_two and capacity is not None:
+            raise ValueError("give capacity or power_of_two, not both")
+        buckets, edges = self._structure.buckets(), self.edge_capacity
+        is_rounded = capacity is not None or (power_of_two and edges > 0)
+        if capacity is None and is_rounded:
+            blocks = power_of_two_blocks(buckets)
+            capacity = Capacity(self.num_nodes, next_power_of_two(edges), tuple(blocks))
+        elif capacity is None:
+            capacity = Capacity(self.num_nodes, edges, tuple(merge_blocks(buckets, max_waste)))
+        return self._of(building.padded(self._structure, capacity, is_rounded))
 
-    def to(self, target: Any) -> Schedule:
-        """This schedule beside an array of any library, or on a torch or JAX device."""
-        arrays = list(self._layout)
-        if not hasattr(target, "shape"):
-            if hasattr(target, "platform"):
-                target = sys.modules["jax"].device_put(0, target)
-            else:
-                import torch
+    def to(self, target: Any = None, *, device: Any = None, non_blocking: bool = False) -> Schedule:
+        """This schedule beside an array of any library, or on a torch or JAX device.
 
-                target = torch.empty(0, device=target)
-        if is_torch(target) and is_torch(arrays[0]):
-            arrays = [ids.to(target.device) for ids in arrays]
-        else:
-            arrays = [np.array(ids) if is_jax(ids) else to_host(ids) for ids in arrays]
-            if is_jax(target) and max(self.num_nodes, len(arrays[1])) < 2**31:
-                arrays = [ids.astype(np.int32) for ids in arrays]
-            arrays = restore(arrays, target)
-        return self._from(Layout(*arrays), self._shape, self._num_edges)
+        `device` is another name for `target`, which PyG's `Data.to` uses.
+        """
+        target = device if target is None else target
+        if target is None or type(target).__name__ == "dtype":  # As in model.to(torch.float16).
+            return self
+        like = target if hasattr(target, "shape") else moving.array_on(target)
+        structure = moving.beside(self._structure, like, non_blocking)
+        return self if structure is self._structure else self._of(structure)
 
-    def _start(self, values: Any, gather: IdArray | None, node_data: Any) -> Run:
-        readable, low, high = None, 0, -1
-        if gather is not None:
-            if not (is_jax(gather) and gather.ndim == 1 and gather.dtype.kind == "i"):
-                gather = flat_ids("gather", gather)[0]
-            self._check_edge_count("gather", gather)
-            readable = operations_for(gather, "gather").readable(gather)
-            if readable is not None and len(readable):
-                low, high = readable.min(), readable.max()
-        run = Run(self._layout, self.is_padded, values, gather, node_data)
-        for name, array in leaves(values, "values"):
-            if gather is None or array.ndim == 0:
-                self._check_edge_count(name, array)
-            elif readable is not None and (low < 0 or high >= len(array)):
-                raise _out_of_range("gather", readable, len(array), f"the length of {name}")
-        for name, array in () if node_data is None else leaves(node_data, "node_data"):
-            if tuple(array.shape[:1]) != (self.num_nodes,):
-                raise ValueError(
-                    f"{name} has shape {tuple(array.shape)}, but needs a row for each of the "
-                    f"{self.num_nodes:,} nodes"
-                )
-        return run
+    def cpu(self) -> Schedule:
+        """This schedule in torch, on the CPU."""
+        return self.to("cpu")
 
-    def _check_edge_count(self, name: str, array: Array) -> None:
-        edges, capacity = self._num_edges, self.edge_capacity
-        rows = array.shape[0] if array.ndim else -1
-        if edges is None:  # Under jit, a power-of-two schedule knows only its capacity.
-            if capacity // 2 < rows <= capacity:
-                return
-        elif rows in (edges, capacity):
-            return
-        hint = ": for node features, pass gather=src" * name.startswith("values")
-        raise ValueError(
-            f"{name} has shape {tuple(array.shape)}, but needs a row for each of the "
-            f"{capacity if edges is None else edges:,} edges{hint}"
-        )
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Schedule:
+        """This schedule in torch, on a GPU: the current one by default."""
+        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
+
+    def pin_memory(self) -> Schedule:
+        """This schedule in torch's page-locked memory. A `DataLoader` calls it."""
+        structure = (self if is_torch(self._structure.any_array) else self.cpu())._structure
+        return self._of(moving.moved(structure, lambda ids: ids.pin_memory()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        with on_device_of(self._structure.any_array):
+            return storing.pickled_state(self._structure)
+
+    def __setstate__(self, state: Any) -> None:
+        self._hold(storing.unpickled(state))
+
+    def __copy__(self) -> Schedule:
+        return self  # It never changes.
+
+    def __deepcopy__(self, memo: object) -> Schedule:
+        return self
 
 
-def _out_of_range(name: str, ids: Array, limit: int, limit_name: str) -> IndexError:
-    at = int(((ids < 0) | (ids >= limit)).argmax())
-    return IndexError(
-        f"{name}[{at}] is {ids[at]}, but must be from 0 to below {limit_name}, which is {limit}"
-    )
+def _check_reducers(reducers: list[Reducer], inputs: Inputs, per_edge: bool) -> None:
+    for reducer in reducers:
+        if isinstance(reducer, SoftmaxReducer) != per_edge:
+            thing, method = ("node", "reduce") if per_edge else ("edge", "group_apply")
+            raise TypeError(f"{reducer} gives a value for each {thing}: pass it to {method}")
+        if inputs.node_data is not None or inputs.edge_data is not None:
+            raise TypeError(f"{reducer} sees only messages: leave node_data and edge_data out")
 
 
-@functools.cache
+_IS_PYTREE: list[bool] = []
+
+
+@outside_torch_compile
 def _register_pytree() -> None:
-    def unflatten(shape: Shape, arrays: Any) -> Schedule:
-        capacity = shape.edge_capacity
-        may_be_rounded = shape.is_padded and capacity == next_power_of_two(capacity)
-        return Schedule._from(Layout(*arrays), shape, None if may_be_rounded else capacity)
+    jax = sys.modules["jax"]
 
-    sys.modules["jax"].tree_util.register_pytree_node(
-        Schedule, lambda schedule: (schedule._layout, schedule._shape), unflatten
-    )
+    def flatten(schedule: Schedule) -> tuple[Any, Any]:
+        if schedule._structure.is_traced:
+            return storing.flatten(schedule._structure)
+        if schedule._flattened is None:
+            with jax.ensure_compile_time_eval():
+                schedule._flattened = storing.flatten(schedule._structure)
+        return schedule._flattened
+
+    def unflatten(static: Any, leaves: Any) -> Schedule:
+        return Schedule._of(storing.unflatten(static, leaves))
+
+    jax.tree_util.register_pytree_node(Schedule, flatten, unflatten)
+    _IS_PYTREE.append(True)

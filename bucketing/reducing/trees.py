@@ -1,22 +1,23 @@
 """Arrays in dicts, tuples and lists."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ..arrays.protocols import Array, Tree
 
-def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+
+def leaves(tree: Tree, name: str) -> list[tuple[str, Array]]:
     """Each array, with the expression that names it."""
-    if isinstance(tree, Mapping | tuple | list):
-        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from leaves(child, f"{name}[{key!r}]")
-    else:
-        yield name, tree
+    if not isinstance(tree, (Mapping, tuple, list)):
+        return [(name, tree)]  # type: ignore[list-item]
+    children = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    return [leaf for key, child in children for leaf in leaves(child, f"{name}[{key!r}]")]
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, child) for key, child in tree.items()}
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         children = [map_leaves(function, child) for child in tree]
         if hasattr(tree, "_make"):
             return tree._make(children)
@@ -24,7 +25,12 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def rebuild(tree: Any, arrays: Any) -> Any:
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """For a tree in which `None` stands for an absent array."""
+    return map_leaves(lambda array: None if array is None else function(array), tree)
+
+
+def rebuild(tree: Tree, arrays: Iterable[Array]) -> Any:
     """`tree` with its arrays replaced, in the order of `leaves`."""
     remaining = iter(arrays)
     return map_leaves(lambda _: next(remaining), tree)

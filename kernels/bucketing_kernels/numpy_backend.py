@@ -9,12 +9,12 @@ from types import ModuleType
 
 import numpy as np
 
-from .ordering import Array, Edges, Ordering, index_dtype, is_dense
+from .ordering import Edges, Ids, Ordering, index_dtype, is_dense
 
 WORD_BITS = 63
 
 
-def order_edges(edges: Edges, xp: ModuleType = np) -> Ordering:
+def order_edges(edges: Edges[Ids], xp: ModuleType = np) -> Ordering[Ids]:
     keys, dtype = edges.keys, edges.dtype
     listed = keys[:0] if edges.listed is None else edges.listed
     ids, key_slots, listed_slots = _number_nodes(keys, listed, xp)
@@ -53,16 +53,16 @@ def order_edges(edges: Edges, xp: ModuleType = np) -> Ordering:
     )
 
 
-def count_values(values: Array, length: int, xp: ModuleType) -> Array:
+def count_values(values: Ids, length: int, xp: ModuleType) -> Ids:
     if xp is np:
         return np.bincount(values, minlength=length)
     # Before 14.3, cupy.bincount writes out of bounds with millions of bins.
-    counts = xp.zeros(length, np.int32)
+    counts: Ids = xp.zeros(length, np.int32)
     xp.add.at(counts, values, 1)
     return counts
 
 
-def _number_nodes(keys: Array, listed: Array, xp: ModuleType) -> tuple[Array, Array, Array]:
+def _number_nodes(keys: Ids, listed: Ids, xp: ModuleType) -> tuple[Ids, Ids, Ids]:
     """Ascending ids that cover both arrays, and each array as indices into those ids."""
     present = [array for array in (keys, listed) if len(array)]
     low = min((int(array.min()) for array in present), default=0)
@@ -77,12 +77,13 @@ def _number_nodes(keys: Array, listed: Array, xp: ModuleType) -> tuple[Array, Ar
     return ids, slots[: len(keys)], slots[len(keys) :]
 
 
-def _stable_order(values: Array, limit: int, xp: ModuleType) -> Array:
+def _stable_order(values: Ids, limit: int, xp: ModuleType) -> Ids:
     """The stable argsort of values from 0 up to `limit`."""
     shift = len(values).bit_length()
     if limit.bit_length() + shift > WORD_BITS:
-        return xp.argsort(values, kind="stable")
-    words = xp.left_shift(values, shift, dtype=np.int64)
+        order: Ids = xp.argsort(values, kind="stable")
+        return order
+    words: Ids = xp.left_shift(values, shift, dtype=np.int64)
     words |= xp.arange(len(values), dtype=index_dtype(len(values)))
     words.sort()
     words &= (1 << shift) - 1

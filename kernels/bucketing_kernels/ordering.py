@@ -3,7 +3,7 @@
 It orders edges by (degree of the key, key, position) and carries payload columns along.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,22 +13,24 @@ Ids: TypeAlias = NDArray[np.signedinteger[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 """A host array of float32 or float64."""
 
-Array: TypeAlias = Any
-"""A contiguous one-dimensional int32 or int64 array in the backend's own memory."""
+Numbers: TypeAlias = NDArray[Any]
+"""A host array of a type that a kernel is generic over."""
+ArrayT = TypeVar("ArrayT")
+"""A contiguous array in a backend's own memory. Here: one-dimensional, of int32 or int64."""
 
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 INT32_MAX = 2**31 - 1
 
 
-class Edges(NamedTuple):
+class Edges(NamedTuple, Generic[ArrayT]):
     """What to order. Backends trust it: the caller has validated every field."""
 
-    keys: Array
+    keys: ArrayT
     """The node that each edge counts towards."""
-    payloads: tuple[Array | None, ...]
+    payloads: tuple[ArrayT | None, ...]
     """One or two columns as long as `keys`. `None` stands for the positions 0, 1, 2, ..."""
-    listed: Array | None
+    listed: ArrayT | None
     """Nodes that form the zero bucket unless they are among `keys`. They may repeat."""
     dtype: np.dtype[Any]
     """The type of every result: int32 or int64, and wide enough for every input."""
@@ -36,15 +38,15 @@ class Edges(NamedTuple):
     """Whether the ordered keys are wanted too, as the first column."""
 
 
-class Ordering(NamedTuple):
+class Ordering(NamedTuple, Generic[ArrayT]):
     """Buckets in ascending degree, then the zero bucket if it has nodes."""
 
-    degrees: Array
-    nodes: Array
-    node_counts: Array
-    edge_counts: Array
+    degrees: ArrayT
+    nodes: ArrayT
+    node_counts: ArrayT
+    edge_counts: ArrayT
     """Has no entry for the zero bucket."""
-    columns: tuple[Array, ...]
+    columns: tuple[ArrayT, ...]
 
 
 def index_dtype(largest: int) -> np.dtype[Any]:

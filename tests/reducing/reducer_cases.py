@@ -1,4 +1,4 @@
-"""Reducers with their torch twins, for the CPU, the CUDA simulator and a GPU alike."""
+"""Reducers with their torch twins, for the CPU and a GPU alike."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch
 
 from bucketing import reducer, reducers
 
+from ..kernels.reducers.reference import STATISTICS
 from .loops import assert_same_with_gradients, loop_reduce
 
 
@@ -88,3 +89,16 @@ def awkward_values(random, shape, name):
     if name != "decayed":
         x[..., 2][random.random(shape[:-1]) < 0.1] = np.nan
     return torch.tensor(x)
+
+
+SHIPPED = [
+    getattr(reducers, kind)(setting) if setting else getattr(reducers, kind)
+    for kind, setting in STATISTICS
+]
+
+
+def softmax_by_node(scores, index):
+    shares = torch.zeros_like(scores)
+    for node in index.unique().tolist():
+        shares[index == node] = scores[index == node].softmax(0)
+    return shares

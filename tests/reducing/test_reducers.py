@@ -1,10 +1,11 @@
 import copy
+import math
 import pickle
-import re
 import traceback
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import jax
+import numba
 import numpy as np
 import pytest
 import scipy.stats
@@ -13,8 +14,8 @@ import torch
 from bucketing import Schedule, reducer, reducers
 from bucketing.dgl import TensorGraph
 from bucketing.pyg import BucketAggregation
+from bucketing_kernels.reducers.threaded import user_loops as threaded_loops
 
-from ..processes import run_code, run_python
 from .loops import assert_same_with_gradients, host, loop_reduce
 from .reducer_cases import TWINS, awkward_values, check_against_torch, past_the_end, spread
 from .test_schedule import FORMS
@@ -78,30 +79,6 @@ def test_against_topk_and_scipy(random):
     np.testing.assert_allclose(reducers.trimmed_mean(0.1)(mailbox[1:]), expected)
 
 
-PATTERNS = {
-    "sorted": np.arange,
-    "reversed": lambda count: -np.arange(count),
-    "constant": np.ones,
-    "organ pipe": lambda count: np.minimum(np.arange(count), np.arange(count)[::-1]),
-    "sawtooth": lambda count: np.arange(count) % 7,
-}
-
-
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_selection_stays_linear(pattern):
-    class Counting(list):
-        reads = 0
-
-        def __getitem__(self, index):
-            self.reads += 1
-            return super().__getitem__(index)
-
-    values = PATTERNS[pattern](20_001).astype(float)
-    messages = Counting(values.tolist())
-    assert reducers.median.function(messages) == np.median(values)
-    assert messages.reads < 16 * len(values)
-
-
 def test_a_hub_of_a_million_messages(device, random):
     values = np.column_stack([random.normal(size=10**6 + 1), np.arange(10**6 + 1)])
     schedule = Schedule(torch.zeros(len(values), dtype=torch.long, device=device))
@@ -147,7 +124,7 @@ def test_nothing_is_detached_silently():
     with pytest.raises(TypeError, match=r"spread has no gradient.*@spread\.gradient"):
         spread(x)
     with pytest.raises(TypeError, match="no second derivative"):
-        torch.autograd.grad(reducers.median(x).sum(), x, create_graph=True)
+        torch.autograd.grad(TWINS["decayed"][0](x).sum(), x, create_graph=True)
     with torch.no_grad():
         assert spread(x).tolist() == [0]
     with pytest.raises(TypeError, match="floating-point values, got int64"):
@@ -216,67 +193,77 @@ def test_what_numba_cannot_compile(device):
         reducer(lambda messages: messages)(np.ones((1, 1)))
 
 
-@pytest.mark.needs_dev_tools
-def test_the_cuda_kernels_in_the_simulator():
-    finished = run_python(
-        "-m", "tests.reducing.simulated", environment={"NUMBA_ENABLE_CUDASIM": "1"}
-    )
-    assert finished.stdout == "agreed", finished.stderr
+ACTIVATION, MODE = math.tanh, "double"
 
 
-@pytest.fixture
-def to_ptx(monkeypatch):
-    from numba import cuda, float32, int64, typeof, types, uint8
-
-    from bucketing_kernels.reducers.cuda import make_kernel
-
-    hopper = SimpleNamespace(compute_capability=(9, 0))
-    monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: hopper)
-
-    def compile_kernel(function, arguments, is_gradient):
-        table, ids, place = float32[:, ::1], int64[::1], types.UniTuple(int64, 5)
-        signature = (
-            table,
-            *[ids] * 5,
-            *[table] * 3,
-            uint8[:, ::1],
-            place,
-            typeof((0.0, *arguments)),
-        )
-        return cuda.compile_ptx(
-            make_kernel(function, is_gradient, True).py_func, signature, cc=(9, 0)
-        )[0]
-
-    return compile_kernel
+def activated(messages):
+    total = 0.0
+    for message in messages:
+        total += ACTIVATION(message)
+    return total * (2 if MODE == "double" else 1)
 
 
-@pytest.mark.needs_dev_tools
-@pytest.mark.parametrize("name", TWINS)
-def test_the_cuda_kernels_compile(name, to_ptx):
-    compiled = TWINS[name][0]
-    for function in (compiled.function, compiled.gradient_function):
-        ptx = to_ptx(function, compiled.arguments, function is compiled.gradient_function)
-        assert "st.global.f32" in ptx or "st.global.b32" in ptx
-        assert not re.search(r"\b(shfl|vote|match)\.", ptx)
+def activated_gradient(messages, slopes):
+    slopes[0] = 5 if MODE == "double" else 1
 
 
-@pytest.mark.needs_dev_tools
-def test_the_ptx_leaves_the_flag_up_on_a_bad_index(to_ptx):
-    ptx = to_ptx(past_the_end.function, (), False)
-    raised, cleared = (match.start() for match in re.finditer(r"st\.global\.[ub]8", ptx))
-    check = re.search(r"setp\.\w+\.[su]64\s+(%p\d+), %rd\d+, 77[78];", ptx)
-    assert check is not None
-    jumps = re.findall(r"@!?%p\d+ bra\s+(\S+);", ptx[max(check.end(), raised) : cleared])
-    assert any(ptx.index(label + ":") > cleared for label in jumps)
+def test_a_changed_function_or_string_is_seen(monkeypatch):
+    compiled, mailbox = reducer(activated), np.array([[1.0, 2.0]])
+    results = [compiled(mailbox).item()]
+    for name, value in (("MODE", "single"), ("ACTIVATION", math.exp)):
+        monkeypatch.setitem(globals(), name, value)
+        results.append(compiled(mailbox).item())
+    np.testing.assert_allclose(results, [3.451, 1.726, 10.107], atol=1e-3)
 
 
-def test_without_numba_cuda():
-    code = """
-        import sys
-        sys.modules["numba_cuda"] = None
-        try:
-            import bucketing_kernels.reducers.cuda
-        except ImportError as error:
-            print(error)
-    """
-    assert "pip install 'numba-cuda[cu13]' 'numpy<2.5'" in run_code(code)
+def test_a_changed_helper_behind_a_module_is_seen():
+    utilities, scale = ModuleType("utilities"), 2.0
+    utilities.scaled = numba.njit(lambda value: scale * value)
+    scaled = reducer(lambda messages: utilities.scaled(messages[0]))
+    results = [scaled(np.ones((1, 1))).item()]
+    scale = 3.0
+    assert [*results, scaled(np.ones((1, 1))).item()] == [2, 3]
+
+
+def test_a_gradient_survives_a_pickle_and_notices_a_change(monkeypatch):
+    compiled, x = reducer(activated), torch.ones(1, 2, requires_grad=True)
+    bound = compiled.with_arguments()
+    compiled.gradient(activated_gradient)
+    again = pickle.loads(pickle.dumps(bound))
+    assert torch.autograd.grad(again(x), x)[0].tolist() == [[5, 0]]
+    out = again(x)
+    monkeypatch.setitem(globals(), "MODE", "single")
+    with pytest.raises(RuntimeError, match="changed since the forward pass"):
+        out.backward()
+
+
+def mixed(messages, power):
+    total = count = 0
+    high = messages[0]
+    for place, message in enumerate(messages[::-1]):
+        high = max(high, message)
+        count += message > 0
+        total += abs(message) ** power / (place + 1) - math.exp(-math.sqrt(abs(message)))
+    messages[0] = total
+    return messages[0] * count + min(high, 0.5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lanes_give_the_bits_of_one_feature_at_a_time(dtype, random, monkeypatch):
+    mailbox = random.normal(size=(9, 6, 11)).astype(dtype)
+    mailbox[random.random(mailbox.shape) < 0.02] = np.nan
+    monkeypatch.setattr(threaded_loops, "_by_feature", None)
+    over_lanes = reducer(mixed).with_arguments(1.5)(mailbox)
+    monkeypatch.undo()
+    monkeypatch.setattr(threaded_loops, "_may_run_over_lanes", lambda source: False)
+    threaded_loops._kernel.cache_clear()
+    np.testing.assert_array_equal(reducer(mixed).with_arguments(1.5)(mailbox), over_lanes)
+    in_python = np.apply_along_axis(mixed, 1, mailbox.astype(float), 1.5)
+    np.testing.assert_allclose(over_lanes, in_python, atol=1e-5)
+
+
+def test_what_lanes_would_change_runs_feature_by_feature():
+    drawn = reducer(lambda messages: np.random.random() + 0 * messages[0])(np.ones((1, 1, 8)))
+    assert len(set(drawn[0])) == 8
+    mailbox = np.array([[[3.0, 1], [1, 2], [2, 0]]])
+    assert reducer(lambda messages: np.sort(messages)[1])(mailbox).tolist() == [[2, 1]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..jit.compiling import GRAIN, i64, kernel, u64
 from ..jit.threads import run_ranges, run_tasks
-from ..ordering import Array, Ordering
+from ..ordering import Ids, Numbers, Ordering
 
 LISTED = 1
 EDGE = 2
@@ -22,13 +22,13 @@ def state_dtype(edges: int) -> Any:
 
 
 @kernel
-def mark_listed(listed: Array, start: int, stop: int, low: int, states: Array) -> None:
+def mark_listed(listed: Ids, start: int, stop: int, low: int, states: Numbers) -> None:
     for index in range(u64(start), u64(stop)):
         states[u64(listed[index] - low)] = LISTED
 
 
 @kernel
-def mark_degrees(states: Array, occurs: Array) -> int:
+def mark_degrees(states: Numbers, occurs: Numbers) -> int:
     """Set `occurs[degree]` for every node, and return the largest degree."""
     largest = 0
     for node in range(u64(len(states))):
@@ -40,7 +40,7 @@ def mark_degrees(states: Array, occurs: Array) -> int:
 
 
 @kernel
-def list_degrees(occurs: Array, largest: int) -> tuple[Array, Array]:
+def list_degrees(occurs: Numbers, largest: int) -> tuple[Numbers, Numbers]:
     """The degrees that occur, ascending and then zero, and a table from degree to bucket."""
     count = 0
     for degree in range(u64(1), u64(largest + 1)):
@@ -66,7 +66,7 @@ def occurs_length(largest: int) -> int:
 
 
 @kernel
-def tally_nodes(states: Array, bucket_of: Array, tally: Array) -> None:
+def tally_nodes(states: Numbers, bucket_of: Numbers, tally: Numbers) -> None:
     """Count one chunk's nodes per bucket."""
     turns = np.zeros((4, len(tally)), np.int64)  # Or a common degree would chain the updates.
     for node in range(u64(len(states))):
@@ -77,7 +77,9 @@ def tally_nodes(states: Array, bucket_of: Array, tally: Array) -> None:
 
 
 @kernel
-def lay_out(degrees: Array, tallies: Array, dtype: Any) -> tuple[Array, Array, Array, Array, Array]:
+def lay_out(
+    degrees: Ids, tallies: Numbers, dtype: np.dtype[Any]
+) -> tuple[Numbers, Numbers, Numbers, Numbers, Numbers]:
     """Turn each chunk's tally into its cursors in `nodes`, and allocate the per-node results.
 
     Also returns `bases`: the edges of `nodes[i]` start at `bases[bucket] + i * degree`.
@@ -101,13 +103,13 @@ def lay_out(degrees: Array, tallies: Array, dtype: Any) -> tuple[Array, Array, A
 
 @kernel
 def place_nodes(
-    states: Array,
+    states: Numbers,
     low: int,
-    bucket_of: Array,
-    bases: Array,
-    cursors: Array,
-    nodes: Array,
-    starts: Array,
+    bucket_of: Numbers,
+    bases: Ids,
+    cursors: Ids,
+    nodes: Ids,
+    starts: Numbers,
 ) -> None:
     """Write each node's id into `nodes`, and where its edges begin into `starts`."""
     for node in range(u64(len(states))):
@@ -124,17 +126,19 @@ def place_nodes(
 class Plan(NamedTuple):
     """The per-node results, of which `nodes` is still to be filled, and what placing needs."""
 
-    degrees: Array
-    nodes: Array
-    node_counts: Array
-    edge_counts: Array
-    bases: Array
-    bucket_of: Array
-    cursors: Array
+    degrees: Ids
+    nodes: Ids
+    node_counts: Ids
+    edge_counts: Ids
+    bases: Ids
+    bucket_of: Numbers
+    cursors: Ids
     """One row for each chunk."""
 
 
-def plan_buckets(chunks: list[Array], occurs: Array, largest: int, dtype: Any) -> Plan:
+def plan_buckets(
+    chunks: list[Numbers], occurs: Numbers, largest: int, dtype: np.dtype[Any]
+) -> Plan:
     """From each chunk's states, on threads."""
     degrees, bucket_of = list_degrees(occurs, largest)
     tallies = np.empty((len(chunks), len(degrees)), np.int64)
@@ -142,7 +146,7 @@ def plan_buckets(chunks: list[Array], occurs: Array, largest: int, dtype: Any) -
     return Plan(*lay_out(degrees, tallies, dtype), bucket_of, tallies)
 
 
-def listed_states(listed: Array, low: int, span: int, edges: int) -> Array:
+def listed_states(listed: Ids, low: int, span: int, edges: int) -> Numbers:
     """The states before any edge is counted."""
     states = np.zeros(span, state_dtype(edges))
     run_ranges(
@@ -151,7 +155,7 @@ def listed_states(listed: Array, low: int, span: int, edges: int) -> Array:
     return states
 
 
-def repeat_nodes(ordering: Ordering, edges: int) -> Array:
+def repeat_nodes(ordering: Ordering[Ids], edges: int) -> Numbers:
     """Each node once per edge, which is the keys in their new order."""
     degrees, nodes, _, edge_counts, _ = ordering
     keys = np.empty(edges, nodes.dtype)
@@ -160,9 +164,7 @@ def repeat_nodes(ordering: Ordering, edges: int) -> Array:
 
 
 @kernel
-def _repeat(
-    degrees: Array, nodes: Array, edge_counts: Array, keys: Array, start: int, stop: int
-) -> None:
+def _repeat(degrees: Ids, nodes: Ids, edge_counts: Ids, keys: Ids, start: int, stop: int) -> None:
     first_edge = first_node = 0
     for bucket in range(len(edge_counts)):
         degree, last_edge = i64(degrees[bucket]), first_edge + edge_counts[bucket]

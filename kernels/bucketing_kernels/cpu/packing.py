@@ -10,24 +10,24 @@ import numpy as np
 
 from ..jit.compiling import kernel, u64
 from ..jit.threads import run_ranges
-from ..ordering import Array
+from ..ordering import Ids, Numbers
 from .passes import claim, payload_at, range_bounds
 from .tiles import allocate_offsets, open_segments
 
 
 class Packed(NamedTuple):
-    words: Array
-    offsets: Array
-    tile_bases: Array
-    left_out: Array | None
+    words: Numbers
+    offsets: Ids
+    tile_bases: Ids
+    left_out: Numbers | None
     """A payload too scattered for any word. The words then hold positions in it."""
 
 
-def pack(keys: Array, low: int, shift: int, parts: int, payload: Array | None) -> Packed:
+def pack(keys: Ids, low: int, shift: int, parts: int, payload: Ids | None) -> Packed:
     tile, offsets = allocate_offsets(len(keys), parts)
     tile_bases = np.empty(len(offsets), np.int64)
 
-    def fill(words: Array, values: Array | None) -> bool:
+    def fill(words: Numbers, values: Ids | None) -> bool:
         def work(first: int, last: int) -> bool:
             return _pack(keys, values, low, shift, tile, first, last, offsets, tile_bases, words)
 
@@ -44,16 +44,16 @@ def pack(keys: Array, low: int, shift: int, parts: int, payload: Array | None) -
 
 @kernel
 def _pack(
-    keys: Array,
-    payload: Array | None,
+    keys: Ids,
+    payload: Ids | None,
     low: int,
     shift: int,
     tile_length: int,
     first_tile: int,
     last_tile: int,
-    offsets: Array,
-    tile_bases: Array,
-    words: Array,
+    offsets: Ids,
+    tile_bases: Ids,
+    words: Numbers,
 ) -> bool:
     """Fill these tiles of `words`, or return False at the first whose payload does not fit."""
     bits, mask = u64(shift), u64((1 << shift) - 1)

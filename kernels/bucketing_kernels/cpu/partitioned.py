@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit.compiling import CACHE_LINE_BYTES, i64, kernel, prefetch, u64
 from ..jit.threads import run_tasks, task_count
-from ..ordering import Array, Ordering
+from ..ordering import Ids, Numbers, Ordering
 from . import buckets
 from .buckets import EDGE, Plan, mark_degrees, place_nodes
 from .packing import Packed, pack
@@ -30,13 +30,18 @@ class Share(NamedTuple):
     chunk: int
     parts: tuple[int, int]
     tiles: tuple[int, int]
-    counts: Array
+    counts: Numbers
     """One row for each part: the nodes' states or, in a shared part, private counters."""
 
 
 def order_dense(
-    keys: Array, listed: Array, low: int, span: int, payloads: tuple[Array | None, ...], dtype: Any
-) -> Ordering:
+    keys: Ids,
+    listed: Ids,
+    low: int,
+    span: int,
+    payloads: tuple[Ids | None, ...],
+    dtype: np.dtype[Any],
+) -> Ordering[Ids]:
     shift = ((span - 1) // part_count(len(keys) + len(listed))).bit_length()
     parts = ((span - 1) >> shift) + 1
     states = buckets.listed_states(listed, low, parts << shift, len(keys)).reshape(parts, -1)
@@ -49,7 +54,7 @@ def order_dense(
     chunk_states = [states[first:last].reshape(-1) for first, last in chunks]
     plan = buckets.plan_buckets(chunk_states, occurs, largest, dtype)
 
-    def order_column(packed: Packed) -> Array:
+    def order_column(packed: Packed) -> Numbers:
         column = np.empty(len(keys), dtype)
 
         def place(share: Share) -> None:
@@ -68,7 +73,7 @@ def order_dense(
 
 
 def _share_out(
-    offsets: Array, part_edges: Array, states: Array
+    offsets: Ids, part_edges: Numbers, states: Numbers
 ) -> tuple[list[tuple[int, int]], list[Share]]:
     """Cut the parts into chunks of about equal work, and each heavy part into ranges of tiles."""
     parts, width = states.shape
@@ -91,7 +96,7 @@ def _share_out(
     return chunks, shares
 
 
-def _count_edges(packed: Packed, shares: list[Share], states: Array, occurs: Array) -> int:
+def _count_edges(packed: Packed, shares: list[Share], states: Numbers, occurs: Numbers) -> int:
     """Complete `states` and `occurs`, and return the largest degree.
 
     Private counters end up holding the edges that each node has in earlier shares of its part.
@@ -112,12 +117,12 @@ def _count_edges(packed: Packed, shares: list[Share], states: Array, occurs: Arr
 
 @kernel
 def _count(
-    words: Array,
-    offsets: Array,
+    words: Numbers,
+    offsets: Ids,
     parts: tuple[int, int],
     tiles: tuple[int, int],
-    counts: Array,
-    occurs: Array,
+    counts: Numbers,
+    occurs: Numbers,
 ) -> int:
     largest, mask = 0, u64(counts.shape[1] - 1)
     for part in range(parts[0], parts[1]):
@@ -133,17 +138,17 @@ def _count(
 
 @kernel
 def _place(
-    words: Array,
-    offsets: Array,
-    tile_bases: Array,
+    words: Numbers,
+    offsets: Ids,
+    tile_bases: Ids,
     chunk: int,
     parts: tuple[int, int],
     tiles: tuple[int, int],
-    states: Array,
+    states: Numbers,
     low: int,
     plan: Plan,
-    earlier: Array,
-    column: Array,
+    earlier: Numbers,
+    column: Ids,
 ) -> None:
     """A part's edges land at random within one run of `column` for each bucket. So its nodes are
     placed one part ahead, and those runs are fetched while the part before is being scattered."""
@@ -184,7 +189,7 @@ def _place(
 
 
 @kernel
-def _list_lines(plan: Plan, starts: Array, stops: Array, step: int, lines: Array) -> int:
+def _list_lines(plan: Plan, starts: Numbers, stops: Numbers, step: int, lines: Numbers) -> int:
     """An index into each cache line that these nodes' edges go to, as far as there is room."""
     count = 0
     for bucket in range(len(plan.edge_counts)):
@@ -198,7 +203,7 @@ def _list_lines(plan: Plan, starts: Array, stops: Array, step: int, lines: Array
 
 
 @kernel
-def _prefetch_lines(column: Array, lines: Array, left: int, count: int) -> int:
+def _prefetch_lines(column: Ids, lines: Numbers, left: int, count: int) -> int:
     """Fetch up to `count` of `lines[:left]`, and return how many are left then."""
     rest = max(left - count, 0)
     for line in range(u64(rest), u64(left)):

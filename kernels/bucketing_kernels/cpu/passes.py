@@ -4,12 +4,12 @@ import numpy as np
 
 from ..jit.compiling import GRAIN, i64, kernel, u64
 from ..jit.threads import run_ranges
-from ..ordering import Array
+from ..ordering import Ids, Numbers
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
 
-def bounds(values: Array) -> tuple[int, int]:
+def bounds(values: Ids) -> tuple[int, int]:
     """The minimum and the maximum. Without values, the first is above the second."""
     if len(values) < 2 * GRAIN:
         return range_bounds(values, 0, len(values))
@@ -18,7 +18,7 @@ def bounds(values: Array) -> tuple[int, int]:
 
 
 @kernel
-def range_bounds(values: Array, start: int, stop: int) -> tuple[int, int]:
+def range_bounds(values: Ids, start: int, stop: int) -> tuple[int, int]:
     if start == stop:
         return INT64_MAX, INT64_MIN
     low = high = values[start]
@@ -28,33 +28,33 @@ def range_bounds(values: Array, start: int, stop: int) -> tuple[int, int]:
     return i64(low), i64(high)
 
 
-def gather(values: Array, indices: Array, out: Array) -> None:
+def gather(values: Ids, indices: Ids, out: Numbers) -> None:
     """`out[:] = values[indices]`, where `out` may be `indices` itself."""
     run_ranges(lambda start, stop: _gather(values, indices, out, start, stop), len(out), GRAIN)
 
 
 @kernel
-def _gather(values: Array, indices: Array, out: Array, start: int, stop: int) -> None:
+def _gather(values: Ids, indices: Ids, out: Numbers, start: int, stop: int) -> None:
     for index in range(u64(start), u64(stop)):
         out[index] = values[u64(indices[index])]
 
 
 @kernel
-def payload_at(payload: Array | None, edge: int) -> int:
+def payload_at(payload: Ids | None, edge: int) -> int:
     if payload is None:
         return i64(edge)
     return i64(payload[edge])
 
 
 @kernel
-def claim(cursors: Array, index: int) -> int:
+def claim(cursors: Ids, index: int) -> int:
     """The place that a cursor points to. The cursor moves on."""
     place = u64(cursors[index])
     cursors[index] = place + u64(1)
     return place
 
 
-def group_by(groups: Array, count: int = 0) -> tuple[Array, Array]:
+def group_by(groups: Ids, count: int = 0) -> tuple[Numbers, Numbers]:
     """The stable order of small non-negative numbers, and each number's offset in it."""
     offsets = np.concatenate([[0], np.bincount(groups, minlength=count).cumsum()])
     order = np.empty(len(groups), np.int64)
@@ -63,6 +63,6 @@ def group_by(groups: Array, count: int = 0) -> tuple[Array, Array]:
 
 
 @kernel
-def _group_by(groups: Array, cursors: Array, order: Array) -> None:
+def _group_by(groups: Ids, cursors: Ids, order: Ids) -> None:
     for index in range(u64(len(groups))):
         order[claim(cursors, u64(groups[index]))] = index

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..jit.compiling import GRAIN, i64, kernel, u64
 from ..jit.threads import run_ranges, run_tasks, task_count
-from ..ordering import Array, Ordering
+from ..ordering import Ids, Numbers, Ordering
 from . import buckets
 from .buckets import EDGE, mark_degrees, place_nodes
 from .passes import payload_at
@@ -20,14 +20,14 @@ from .passes import payload_at
 BATCH = 4096
 
 
-def ascends(keys: Array) -> bool:
+def ascends(keys: Ids) -> bool:
     if not len(keys) or not _ascends(keys, 0, min(len(keys), BATCH)):
         return False
     return all(run_ranges(lambda start, stop: _ascends(keys, start, stop), len(keys), GRAIN))
 
 
 @kernel
-def _ascends(keys: Array, start: int, stop: int) -> bool:
+def _ascends(keys: Ids, start: int, stop: int) -> bool:
     for first in range(max(start, 1), stop, BATCH):
         descents = 0
         for edge in range(u64(first), u64(min(first + BATCH, stop))):
@@ -38,8 +38,13 @@ def _ascends(keys: Array, start: int, stop: int) -> bool:
 
 
 def order_dense(
-    keys: Array, listed: Array, low: int, span: int, payloads: tuple[Array | None, ...], dtype: Any
-) -> Ordering:
+    keys: Ids,
+    listed: Ids,
+    low: int,
+    span: int,
+    payloads: tuple[Ids | None, ...],
+    dtype: np.dtype[Any],
+) -> Ordering[Ids]:
     states = buckets.listed_states(listed, low, span, len(keys))
     tasks = task_count()
     even_in_edges = (keys[:: -(-len(keys) // tasks)] - np.int64(low)).tolist()
@@ -55,7 +60,7 @@ def order_dense(
         lambda at: _find_moves(plan, at, low, *chunks[at], states, firsts), range(len(chunks))
     )
 
-    def order_column(payload: Array | None) -> Array:
+    def order_column(payload: Ids | None) -> Numbers:
         column = np.empty(len(keys), dtype)
         run_ranges(partial(_move, keys, low, firsts, payload, column), len(keys), GRAIN)
         return column
@@ -64,7 +69,7 @@ def order_dense(
 
 
 @kernel
-def _first_edge(keys: Array, low: int, node: int) -> int:
+def _first_edge(keys: Ids, low: int, node: int) -> int:
     start, stop = 0, len(keys)
     while start < stop:
         middle = (start + stop) // 2
@@ -74,7 +79,7 @@ def _first_edge(keys: Array, low: int, node: int) -> int:
 
 @kernel
 def _measure(
-    keys: Array, low: int, start: int, stop: int, states: Array, firsts: Array, occurs: Array
+    keys: Ids, low: int, start: int, stop: int, states: Numbers, firsts: Numbers, occurs: Numbers
 ) -> int:
     """Set the state and the first edge of these nodes, and return their largest degree."""
     edge = _first_edge(keys, low, start)
@@ -89,7 +94,13 @@ def _measure(
 
 @kernel
 def _find_moves(
-    plan: buckets.Plan, chunk: int, low: int, start: int, stop: int, states: Array, firsts: Array
+    plan: buckets.Plan,
+    chunk: int,
+    low: int,
+    start: int,
+    stop: int,
+    states: Numbers,
+    firsts: Numbers,
 ) -> None:
     """Replace each node's first edge by how far its run moves, which may wrap around."""
     own, cursors = states[start:stop], plan.cursors[chunk].copy()
@@ -100,7 +111,7 @@ def _find_moves(
 
 @kernel
 def _move(
-    keys: Array, low: int, moves: Array, payload: Array | None, column: Array, start: int, stop: int
+    keys: Ids, low: int, moves: Numbers, payload: Ids | None, column: Ids, start: int, stop: int
 ) -> None:
     for edge in range(u64(start), u64(stop)):
         place = moves.dtype.type(edge + u64(moves[u64(keys[edge] - low)]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..jit.compiling import SALT, kernel, mix, u64
 from ..jit.threads import run_ranges, run_tasks
-from ..ordering import Array, index_dtype
+from ..ordering import Ids, Numbers, index_dtype
 from .passes import INT64_MAX, claim, gather, group_by
 from .tiles import PART_ITEMS, allocate_offsets, open_segments, part_count, prefetch_segment
 
@@ -19,7 +19,7 @@ SEARCH_BATCH = 256
 SLOTS_PER_ID = 4  # A sparse table rarely needs a second probe, which the CPU would mispredict.
 
 
-def rank_ids(ids: Array) -> tuple[Array, Array]:
+def rank_ids(ids: Ids) -> tuple[Numbers, Numbers]:
     """The distinct ids, ascending, and the index of each of `ids` among them."""
     ranks = np.empty(len(ids), index_dtype(len(ids)))
     if len(ids) < SINGLE_TABLE_LIMIT:
@@ -51,7 +51,7 @@ def rank_ids(ids: Array) -> tuple[Array, Array]:
     return distinct, ranks
 
 
-def split_by(ids: Array, splitters: Array) -> tuple[Array, Array]:
+def split_by(ids: Ids, splitters: Ids) -> tuple[Numbers, Numbers]:
     """The stable order of `ids` by the range that each is in, and each range's offset in it."""
     table, parts = (
         np.full(1 << len(splitters).bit_length(), INT64_MAX),
@@ -62,7 +62,7 @@ def split_by(ids: Array, splitters: Array) -> tuple[Array, Array]:
     return group_by(np.minimum(parts, len(splitters), out=parts), len(splitters) + 1)
 
 
-def _draw_splitters(ids: Array) -> Array:
+def _draw_splitters(ids: Ids) -> Numbers:
     """Each part's lowest id, for a power of two of parts. The first entry is never compared."""
     parts = 1 << part_count(len(ids)).bit_length() - 1
     sample = ids[np.random.default_rng(0).integers(len(ids), size=parts * SAMPLES_PER_PART)]
@@ -71,14 +71,14 @@ def _draw_splitters(ids: Array) -> Array:
 
 @kernel
 def _partition(
-    ids: Array,
-    splitters: Array,
+    ids: Ids,
+    splitters: Ids,
     tile_length: int,
     first_tile: int,
     last_tile: int,
-    offsets: Array,
-    moved: Array,
-    places: Array,
+    offsets: Ids,
+    moved: Numbers,
+    places: Numbers,
 ) -> None:
     cursors = np.empty(len(splitters), np.int64)
     parts = np.empty(tile_length, np.uint32)
@@ -96,7 +96,7 @@ def _partition(
 
 
 @kernel
-def _search(splitters: Array, ids: Array, parts: Array) -> None:
+def _search(splitters: Ids, ids: Ids, parts: Numbers) -> None:
     """Binary search without branches, one level at a time for a batch, so that loads overlap."""
     for start in range(0, len(ids), SEARCH_BATCH):
         stop = min(start + SEARCH_BATCH, len(ids))
@@ -108,7 +108,7 @@ def _search(splitters: Array, ids: Array, parts: Array) -> None:
             step >>= 1
 
 
-def _sorted_distinct(ids: Array, offsets: Array, part: int) -> Array:
+def _sorted_distinct(ids: Ids, offsets: Ids, part: int) -> Numbers:
     capacity = 2 * PART_ITEMS
     while (distinct := _collect(ids, offsets, part, capacity, SALT)) is None:
         capacity *= 4
@@ -117,7 +117,7 @@ def _sorted_distinct(ids: Array, offsets: Array, part: int) -> Array:
 
 
 @kernel
-def _empty_table(capacity: int) -> Array:
+def _empty_table(capacity: int) -> Numbers:
     """Slots that hold an index into the distinct ids plus one, or zero while they are free."""
     slots = 2
     while slots < SLOTS_PER_ID * capacity:
@@ -126,7 +126,7 @@ def _empty_table(capacity: int) -> Array:
 
 
 @kernel
-def _probe(table: Array, distinct: Array, wanted: int, salt: int) -> int:
+def _probe(table: Numbers, distinct: Ids, wanted: int, salt: int) -> int:
     """The slot that holds `wanted`, or the free one where it belongs."""
     mask = u64(len(table) - 1)
     slot = mix(u64(wanted) ^ salt) >> u64(32) & mask
@@ -136,7 +136,7 @@ def _probe(table: Array, distinct: Array, wanted: int, salt: int) -> int:
 
 
 @kernel
-def _collect(ids: Array, offsets: Array, part: int, capacity: int, salt: int) -> Array | None:
+def _collect(ids: Ids, offsets: Ids, part: int, capacity: int, salt: int) -> Numbers | None:
     """One part's distinct ids in any order, or None if there are more than `capacity`."""
     items = 0
     for tile in range(len(offsets)):
@@ -158,7 +158,7 @@ def _collect(ids: Array, offsets: Array, part: int, capacity: int, salt: int) ->
 
 @kernel
 def _look_up(
-    ids: Array, offsets: Array, part: int, distinct: Array, first: int, salt: int, ranks: Array
+    ids: Ids, offsets: Ids, part: int, distinct: Ids, first: int, salt: int, ranks: Numbers
 ) -> None:
     """Write the rank of each of one part's ids. `ranks` may be `ids` itself."""
     table = _empty_table(2 * len(distinct))

@@ -6,7 +6,7 @@ first replaced by their ranks (`ranks`). `buckets` lays out the nodes for all th
 
 import numpy as np
 
-from ..ordering import Edges, Ordering, is_dense
+from ..ordering import Edges, Ids, Ordering, is_dense
 from . import partitioned, presorted, serial
 from .buckets import repeat_nodes
 from .passes import bounds, gather
@@ -18,7 +18,8 @@ SERIAL_LIMIT = 1 << 19
 _NO_IDS = np.empty(0, np.int64)
 
 
-def order_edges(edges: Edges) -> Ordering:
+def order_edges(edges: Edges[Ids], key_bounds: tuple[int, int] | None = None) -> Ordering[Ids]:
+    """`key_bounds` are the lowest and the highest key, if the caller has them already."""
     keys = edges.keys
     listed = _NO_IDS if edges.listed is None else edges.listed
     count = len(keys) + len(listed)
@@ -26,7 +27,7 @@ def order_edges(edges: Edges) -> Ordering:
     if count >= SERIAL_LIMIT and presorted.ascends(keys):
         order_dense, (low, high) = presorted.order_dense, (int(keys[0]), int(keys[-1]))
     else:
-        low, high = bounds(keys)
+        low, high = key_bounds or bounds(keys)
     if len(listed):
         listed_low, listed_high = bounds(listed)
         low, high = min(low, listed_low), max(high, listed_high)
@@ -41,5 +42,5 @@ def order_edges(edges: Edges) -> Ordering:
         gather(ids, ordering.nodes, out=ordering.nodes)
 
     if edges.with_keys:
-        return Ordering(*ordering[:-1], (repeat_nodes(ordering, len(keys)), *ordering.columns))
+        return ordering._replace(columns=(repeat_nodes(ordering, len(keys)), *ordering.columns))
     return ordering

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..jit.compiling import i64, kernel, u64
-from ..ordering import Array, Ordering
+from ..ordering import Ids, Numbers, Ordering
 from .buckets import (
     EDGE,
     lay_out,
@@ -23,8 +23,13 @@ from .passes import payload_at
 
 
 def order_dense(
-    keys: Array, listed: Array, low: int, span: int, payloads: tuple[Array | None, ...], dtype: Any
-) -> Ordering:
+    keys: Ids,
+    listed: Ids,
+    low: int,
+    span: int,
+    payloads: tuple[Ids | None, ...],
+    dtype: np.dtype[Any],
+) -> Ordering[Ids]:
     degrees, nodes, node_counts, edge_counts, starts = _order_nodes(keys, listed, low, span, dtype)
     columns = []
     for payload in payloads:
@@ -36,8 +41,8 @@ def order_dense(
 
 @kernel
 def _order_nodes(
-    keys: Array, listed: Array, low: int, span: int, dtype: Any
-) -> tuple[Array, Array, Array, Array, Array]:
+    keys: Ids, listed: Ids, low: int, span: int, dtype: np.dtype[Any]
+) -> tuple[Numbers, Numbers, Numbers, Numbers, Numbers]:
     states = np.zeros(span, np.uint32)
     mark_listed(listed, i64(0), len(listed), low, states)
     for edge in range(u64(1), u64(len(keys)), u64(2)):
@@ -55,7 +60,7 @@ def _order_nodes(
 
 
 @kernel
-def _scatter(keys: Array, low: int, cursors: Array, payload: Array | None, out: Array) -> None:
+def _scatter(keys: Ids, low: int, cursors: Ids, payload: Ids | None, out: Numbers) -> None:
     for edge in range(u64(1), u64(len(keys)), u64(2)):
         first, second = _advance_two(cursors, keys[edge - u64(1)] - low, keys[edge] - low, 1)
         out[first], out[second] = payload_at(payload, edge - u64(1)), payload_at(payload, edge)
@@ -64,7 +69,7 @@ def _scatter(keys: Array, low: int, cursors: Array, payload: Array | None, out: 
 
 
 @kernel
-def _advance_two(counters: Array, one: int, other: int, step: int) -> tuple[int, int]:
+def _advance_two(counters: Numbers, one: int, other: int, step: int) -> tuple[int, int]:
     """Add `step` to both counters in turn, and return what each held before.
 
     A hub makes each update wait for the last. Loading two before storing either halves the wait.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..jit.compiling import kernel, prefetch_range
 from ..jit.threads import task_count
-from ..ordering import Array
+from ..ordering import Ids, Numbers
 
 MIN_PARTS = 64
 MAX_PARTS = 1024  # More write streams than this overflow the L1 cache.
@@ -22,14 +22,14 @@ def part_count(items: int) -> int:
     return min(max(items // PART_ITEMS, MIN_PARTS), MAX_PARTS)
 
 
-def allocate_offsets(items: int, parts: int) -> tuple[int, Array]:
+def allocate_offsets(items: int, parts: int) -> tuple[int, Numbers]:
     """The tile length for this job, and its table of segments, to be filled by `open_segments`."""
     tile = max(min(parts * SEGMENT_ITEMS, items // task_count()), MIN_TILE)
     return tile, np.empty((-(-items // tile), parts + 1), np.int64)
 
 
 @kernel
-def open_segments(cursors: Array, start: int, offsets: Array) -> None:
+def open_segments(cursors: Ids, start: int, offsets: Ids) -> None:
     """Turn one tile's count per part into write cursors, and record them in its `offsets` row."""
     for part in range(len(cursors)):
         count = cursors[part]
@@ -39,7 +39,7 @@ def open_segments(cursors: Array, start: int, offsets: Array) -> None:
 
 
 @kernel
-def prefetch_segment(items: Array, offsets: Array, tile: int, part: int) -> None:
+def prefetch_segment(items: Numbers, offsets: Ids, tile: int, part: int) -> None:
     """Fetch the segment two tiles ahead: the CPU cannot foresee the jump."""
     if tile + 2 < len(offsets):
         start = offsets[tile + 2, part]

@@ -20,7 +20,7 @@ SIGN = 2**63
 UINT64 = np.dtype(np.uint64)
 
 
-def order_edges(edges: Edges, device: Device) -> Ordering:
+def order_edges(edges: Edges[DeviceArray], device: Device) -> Ordering[DeviceArray]:
     """Raises `ValueError` for too many edges, and `MemoryError` with the bytes that they need."""
     items = len(edges.keys) + (0 if edges.listed is None else len(edges.listed))
     check_size(items, "edges and recv_ids together")
@@ -39,7 +39,7 @@ def order_edges(edges: Edges, device: Device) -> Ordering:
 
 
 class _OrderCall:
-    def __init__(self, edges: Edges, space: Workspace, items: int) -> None:
+    def __init__(self, edges: Edges[DeviceArray], space: Workspace, items: int) -> None:
         self.edges, self.space, self.items = edges, space, items
         self.results: dict[str, DeviceArray] = {}
         self.job = job = OrderJob(edges=len(edges.keys))
@@ -53,7 +53,7 @@ class _OrderCall:
             job.carries_payload = edges.payloads[0] is not None
         self.stages = Stages(space, job, items)
 
-    def run(self) -> Ordering:
+    def run(self) -> Ordering[DeviceArray]:
         if self.stages.fits_one_kernel:
             self.allocate_results(self.items)
             if self.items:

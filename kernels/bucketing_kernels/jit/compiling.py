@@ -4,7 +4,7 @@ Kernels index with unsigned integers (`u64`), which spares Numba's test for a ne
 every access. Never mix `u64` with a signed value in arithmetic: the result is a float.
 """
 
-import contextlib
+import functools
 import secrets
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,9 +14,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from .caching import KernelCache
+from .caching import cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Borrowed = TypeVar("Borrowed")
 
 u64: Callable[[Any], int] = numba.uint64
 i64: Callable[[Any], int] = numba.int64
@@ -30,9 +31,33 @@ SALT: Any = np.uint64(secrets.randbits(64))
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and cache on disk if any folder is writable."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with contextlib.suppress(RuntimeError):
-        compiled._cache = KernelCache(function)
-    return cast(Function, compiled)
+    cache_on_disk(compiled, function)
+
+    @functools.wraps(compiled, updated=())
+    def call(*arguments: object) -> object:
+        try:
+            return compiled(*arguments)
+        except SystemError as error:
+            # Numba runs Python code to return an array. That is where Ctrl-C is noticed, and Numba
+            # goes on, wrapping the interrupt in one SystemError for each further step.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
+
+    vars(call)["_numba_type_"] = numba.typeof(compiled)  # Other kernels call it directly.
+    return cast(Function, call)
+
+
+def variant(*settings: object) -> Callable[[Function], Function]:
+    """`kernel` for a closure. `settings` must tell all that it captures: they become part of its
+    name, which keeps the variants apart on disk and in the linker."""
+
+    def compile_variant(function: Function) -> Function:
+        function.__qualname__ = "_".join(map(str, (function.__name__, *settings)))
+        return kernel(function)
+
+    return compile_variant
 
 
 def inlined(function: Function) -> Function:
@@ -70,16 +95,26 @@ def _trailing_zeros(_context: Any, word: Any) -> tuple[Any, Any]:
     return numba.uint64(numba.uint64), generate
 
 
-def _borrow(_context: Any, array: Any) -> tuple[Any, Any]:
+def _borrow(_context: Any, arrays: Any) -> tuple[Any, Any]:
+    def unowned(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            view = context.make_array(kind)(context, builder, value)
+            view.meminfo = view.meminfo.type(None)
+            return view._getvalue()
+        if isinstance(kind, numba.types.BaseTuple):
+            for place, member in enumerate(kind):
+                own = unowned(context, builder, member, builder.extract_value(value, place))
+                value = builder.insert_value(value, own, place)
+        return value
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
+        return unowned(context, builder, arrays, arguments[0])
 
-    return array(array), generate
+    return arrays(arrays), generate
 
 
-borrow = intrinsic(_borrow)  # A view that is not reference-counted, which is atomic and slow.
+borrow: Callable[[Borrowed], Borrowed] = intrinsic(_borrow)
+"""A view of an array, or of those in a tuple, that is not reference-counted, which is slow."""
 trailing_zeros = intrinsic(_trailing_zeros)
 prefetch = intrinsic(_prefetch)
 load_word = intrinsic(_load_word)  # Eight bytes from any index of a byte array.

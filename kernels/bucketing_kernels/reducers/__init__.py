@@ -1,1 +1,1 @@
-"""Kernels around a user's per-node function. `cpu.run` and `cuda.run` both take a `Work`."""
+"""What runs on a schedule. `contract` says what each target does."""

@@ -32,7 +32,8 @@ def outer_values(function: Function) -> Iterator[object]:
     """The code of the function and of its helpers, and every other value that they name."""
     functions = [function]
     for own in functions:
-        names, modules = names_in(own.__code__), set()
+        names = names_in(own.__code__)
+        modules: set[types.ModuleType] = set()
         values = [own.__code__, own.__defaults__]
         values += [cell.cell_contents for cell in own.__closure__ or ()]
         values += [own.__globals__[name] for name in names if name in own.__globals__]
@@ -61,7 +62,7 @@ def _snapshot(value: object) -> Hashable:
     if isinstance(value, tuple):
         return type(value), *map(_snapshot, value)
     if isinstance(value, int | float | complex | str | bytes):
-        return type(value), repr(value)  # 1 and 1.0 are equal, and so are 0.0 and -0.0.
+        return Same(type(value)), repr(value)  # 1 and 1.0 are equal, and so are 0.0 and -0.0.
     return Same(value)
 
 

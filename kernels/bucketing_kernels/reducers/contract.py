@@ -6,9 +6,9 @@ Results do not depend on timing or on the number of threads.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias
 
-ArrayT = TypeVar("ArrayT")
+from ..ordering import ArrayT
 
 Kind: TypeAlias = Literal[
     "sum", "mean", "min", "max", "var", "std", "median", "quantile", "topk_sum", "trimmed_mean"

@@ -10,7 +10,7 @@ from bucketing_kernels.cuda.device import import_cupy
 from bucketing_kernels.ordering import INT64, Edges
 
 from ... import cases, reference
-from ...test_arrays import OnlyDLPack
+from ...arrays.test_ids import OnlyDLPack
 
 pytestmark = pytest.mark.gpu
 

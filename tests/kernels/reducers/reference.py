@@ -1,4 +1,4 @@
-"""The contract of a `Target` as a loop over nodes in float64, and checks that any can be put through.
+"""A `Target`'s contract as a loop over nodes in float64, and checks to put any target through.
 
 The checks take NumPy arrays, and a target that takes and returns them.
 """

@@ -1,0 +1,16 @@
+"""PyTorch Geometric on our kernels."""
+
+try:
+    import torch
+    import torch_geometric  # noqa: F401
+except ImportError as error:
+    raise ImportError("bucketing.pyg needs PyG: pip install torch torch_geometric") from error
+
+from ..reducing.schedule import Schedule
+from .aggregation import BucketAggregation
+from .recurrent import GRUAggregation, LSTMAggregation
+from .recurrent import LastState as _LastState  # noqa: F401  The name in the pickles of 0.2.0.
+
+__all__ = ["BucketAggregation", "GRUAggregation", "LSTMAggregation"]
+
+torch.serialization.add_safe_globals([Schedule])  # Loading one checks all that it holds.

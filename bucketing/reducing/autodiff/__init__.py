@@ -1,0 +1,1 @@
+"""Kernel calls within each library: its gradients, its tracers and its compiler."""

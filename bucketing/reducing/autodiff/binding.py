@@ -1,0 +1,77 @@
+"""What a library's binding offers, and the binding of NumPy and CuPy, which have no gradients."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from bucketing_kernels.reducers.capturing import captured_values
+from bucketing_kernels.reducers.contract import Layout, Loop
+
+from ...arrays.protocols import Array
+from ...backends import run_on_target
+from ..kernel_calls import REDUCE, RUN_LOOP, SOFTMAX, Arrays, KernelCall, Wiring
+
+
+class Reduction(NamedTuple):
+    """The settings of `REDUCE`, but for `keeps`, which is the binding's to decide."""
+
+    num_nodes: int
+    kinds: str
+    settings: Sequence[float]
+    fill: float
+
+
+class UserLoop(NamedTuple):
+    function: Callable[..., float]
+    gradient: Callable[..., None] | None
+    arguments: tuple[float, ...]
+
+    @property
+    def forward(self) -> Loop:
+        return Loop(self.function, self.arguments)
+
+    def backward(self) -> Loop:
+        """Raises `TypeError` if the reducer has no gradient."""
+        if self.gradient is None:
+            name = self.function.__name__
+            raise TypeError(
+                f"the reducer {name} has no gradient, but its input requires one: add it with "
+                f"@{name}.gradient, or detach the input"
+            )
+        return Loop(self.gradient, self.arguments)
+
+    def captured(self) -> Hashable:
+        """All that the gradient reads, besides the messages."""
+        numbers = tuple(getattr(each, "tobytes", each.__repr__)() for each in self.arguments)
+        return captured_values(self.backward().function), numbers
+
+
+class Binding:
+    """Values are `(rows, features)`, weights and scores `(edges, heads)`, all of one float type."""
+
+    def call(self, kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
+        return run_on_target(kernel.run, arrays, settings)
+
+    def is_tracing(self, ids: Array) -> bool:
+        """Whether a program is being recorded that must hold for other ids too."""
+        return False
+
+    def guard(self, ids: Array, limit: int, name: str) -> tuple[Array, Array | None]:
+        """Where a kernel could not raise: ids that are in range, and whether the given ones are."""
+        return ids, None
+
+    def reduce(
+        self, reduction: Reduction, values: Array, weights: Array | None, wiring: Wiring
+    ) -> list[Array]:
+        outputs = self.call(REDUCE, [values, weights, *wiring], *reduction, False)
+        return outputs[: len(reduction.settings)]
+
+    def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
+        return self.call(SOFTMAX, [scores, *layout])[0]
+
+    def run_loop(
+        self, loop: UserLoop, values: Array, wiring: Wiring, num_nodes: int, fill: float
+    ) -> Array:
+        return run_on_target(RUN_LOOP.run, [values, *wiring], (loop.forward, num_nodes, fill))[0]
+
+
+PLAIN = Binding()

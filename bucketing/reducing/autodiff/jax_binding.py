@@ -1,0 +1,181 @@
+"""The binding for JAX. In a trace, a kernel is a callback on the program's own buffers."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from bucketing_kernels.reducers.contract import Layout
+
+from ...arrays.libraries import as_cupy, is_on_cuda, restore
+from ...arrays.protocols import Array
+from ...backends import run_on_target
+from ..kernel_calls import (
+    REDUCE,
+    REDUCE_BACKWARD,
+    RUN_LOOP,
+    RUN_LOOP_GRADIENT,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    Arrays,
+    KernelCall,
+    Wiring,
+    out_of_range,
+)
+from .binding import Binding, Reduction, UserLoop
+
+DLPACK_HOST = 1
+
+
+class JaxBinding(Binding):
+    def call(self, kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
+        return _call(kernel, arrays, *settings)
+
+    def is_tracing(self, ids: Array) -> bool:
+        return isinstance(ids, jax.core.Tracer)
+
+    def guard(self, ids: Array, limit: int, name: str) -> tuple[Array, Array | None]:
+        if self.is_tracing(ids):
+            is_inside = (ids >= 0) & (ids < limit)
+            return jnp.where(is_inside, ids, 0), is_inside.all()
+        if is_on_cuda(ids):  # A device assertion would end JAX's use of the GPU.
+            on_device: Any = as_cupy(ids)
+            with on_device.device:
+                if ((on_device < 0) | (on_device >= limit)).any():  # Synchronizes.
+                    raise out_of_range(name, on_device, limit, "the number of its nodes")
+        return ids, None
+
+    def reduce(
+        self, reduction: Reduction, values: Array, weights: Array | None, wiring: Wiring
+    ) -> list[Array]:
+        hashable = reduction._replace(settings=tuple(reduction.settings))
+        return list(_reduce(hashable, values, weights, wiring))
+
+    def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
+        shares: Array = _differentiable_softmax(scores, layout)
+        return shares
+
+    def run_loop(
+        self, loop: UserLoop, values: Array, wiring: Wiring, num_nodes: int, fill: float
+    ) -> Array:
+        result: Array = _run_loop(loop, num_nodes, fill, values, wiring)
+        return result
+
+
+def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        specs = [jax.ShapeDtypeStruct(*spec) for spec in kernel.specs(arrays, *settings)]
+        callback = _Callback(kernel, settings)
+        return list(buffer_callback(callback, specs, vmap_method="sequential")(*arrays))
+    like = next((array for array in arrays if isinstance(array, jax.Array)), None)
+    view = as_cupy if like is not None and is_on_cuda(like) else np.asarray
+    with jax.ensure_compile_time_eval():  # What is known stays known, even inside jit.
+        like = jnp.zeros(0) if like is None else like
+        views = [
+            array if array is None or isinstance(array, np.ndarray) else view(array)
+            for array in arrays
+        ]
+        return restore(run_on_target(kernel.run, views, settings), like)
+
+
+class _Callback:
+    """Equal for equal work, so that JAX compiles it once."""
+
+    def __init__(self, kernel: KernelCall, settings: tuple[Any, ...]) -> None:
+        self.kernel, self.settings = kernel, settings
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Callback) and _same(vars(self), vars(other))
+
+    def __hash__(self) -> int:
+        return hash(self.kernel.name)
+
+    def __call__(self, context: Any, outputs: list[Any], *buffers: Any) -> None:
+        kind, gpu = buffers[0].__dlpack_device__()
+        if kind == DLPACK_HOST:
+            self._run(np, outputs, buffers)
+            return
+        from bucketing_kernels.cuda.device import import_cupy
+
+        cupy, stream = import_cupy(), SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
+        with cupy.cuda.Device(gpu), cupy.cuda.Stream.from_external(stream):
+            self._run(cupy, outputs, buffers)
+
+    def _run(self, xp: Any, outputs: list[Any], buffers: tuple[Any, ...]) -> None:
+        arrays = [None if buffer is None else xp.asarray(buffer) for buffer in buffers]
+        results = run_on_target(self.kernel.run, arrays, self.settings)
+        for output, result in zip(outputs, results, strict=True):
+            xp.asarray(output)[...] = result
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except ValueError:  # A user's loop has an array among its arguments.
+        return False
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _reduce(reduction: Reduction, *inputs: Any) -> list[Array]:
+    values, weights, wiring = inputs
+    outputs = _call(REDUCE, [values, weights, *wiring], *reduction, False)
+    return outputs[: len(reduction.settings)]
+
+
+def _reduce_and_keep(reduction: Reduction, *inputs: Any) -> tuple[list[Array], Any]:
+    values, weights, wiring = inputs
+    outputs = _call(REDUCE, [values, weights, *wiring], *reduction, True)
+    count = len(reduction.settings)
+    return outputs[:count], (inputs, outputs[count:])
+
+
+def _reduce_backward(reduction: Reduction, saved: Any, upstreams: list[Array]) -> tuple[Any, ...]:
+    (values, weights, wiring), kept = saved
+    arrays = [values, weights, *wiring, *upstreams, *kept]
+    settings = (reduction.kinds, reduction.settings, True, weights is not None)
+    gradients = _call(REDUCE_BACKWARD, arrays, *settings)
+    return gradients[0], None if weights is None else gradients[1], None
+
+
+def _softmax(scores: Array, layout: Layout[Array]) -> Array:
+    return _call(SOFTMAX, [scores, *layout])[0]
+
+
+def _softmax_and_keep(scores: Array, layout: Layout[Array]) -> tuple[Array, Any]:
+    shares = _softmax(scores, layout)
+    return shares, (shares, layout)
+
+
+def _softmax_backward(saved: Any, upstream: Array) -> tuple[Array, None]:
+    shares, layout = saved
+    return _call(SOFTMAX_BACKWARD, [shares, upstream, *layout])[0], None
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _run_loop(loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring: Wiring) -> Array:
+    return _call(RUN_LOOP, [values, *wiring], loop.forward, num_nodes, fill)[0]
+
+
+def _run_loop_and_keep(
+    loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring: Wiring
+) -> tuple[Array, Any]:
+    return _call(RUN_LOOP, [values, *wiring], loop.forward, num_nodes, fill)[0], (values, wiring)
+
+
+def _run_loop_backward(
+    loop: UserLoop, num_nodes: int, fill: float, saved: Any, upstream: Array
+) -> tuple[Array, None]:
+    values, wiring = saved
+    return _call(RUN_LOOP_GRADIENT, [upstream, values, *wiring], loop.backward())[0], None
+
+
+_reduce.defvjp(_reduce_and_keep, _reduce_backward)
+_differentiable_softmax = jax.custom_vjp(_softmax)
+_differentiable_softmax.defvjp(_softmax_and_keep, _softmax_backward)
+_run_loop.defvjp(_run_loop_and_keep, _run_loop_backward)
+
+JAX_BINDING = JaxBinding()

@@ -1,0 +1,229 @@
+"""The derivatives of the shipped reducers in torch, of any order and in both modes.
+
+A plain backward pass is one kernel call. Whatever is differentiated again, and forward mode, are
+written in torch's own operations on a row for each edge, which torch can differentiate itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from array_api_compat import torch as xp
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from bucketing_kernels.reducers.contract import Statistic
+from bucketing_kernels.reducers.slopes import slopes, times
+
+from ..kernel_calls import (
+    LAY_OUT,
+    RECEIVERS,
+    REDUCE,
+    REDUCE_BACKWARD,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    WIRES,
+    Arrays,
+    KernelCall,
+    Wiring,
+    statistics_of,
+)
+from .binding import Reduction
+from .torch_operators import LIBRARY, call_for_each, operator_of
+
+
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func` is running."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def has_tangent(tensors: Arrays) -> bool:
+    present = (tensor for tensor in tensors if tensor is not None)
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in present)
+
+
+def is_differentiated(tensors: Arrays) -> bool:
+    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors):
+        return True
+    return is_transformed() or has_tangent(tensors)
+
+
+def _without_gradients(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        return list(operator_of(kernel)(arrays, *settings))
+
+
+def reduce(arrays: Arrays, *settings: Any) -> list[Tensor]:
+    """The operator `REDUCE`, with derivatives. It keeps what those need, whatever it is told."""
+    if is_differentiated(arrays[:2]):
+        return list(_Reduce.apply(_Settings(Reduction(*settings[:-1])), *arrays))
+    return _without_gradients(REDUCE, arrays, *settings)
+
+
+def softmax(arrays: Arrays) -> list[Tensor]:
+    if is_differentiated(arrays[:1]):
+        return [_Softmax.apply(*arrays)]
+    return _without_gradients(SOFTMAX, arrays)
+
+
+class _Settings:
+    """`torch.func` would take a tuple apart."""
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.reduction = reduction
+
+
+class _Reduce(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(*inputs: Any) -> tuple[Tensor, ...]:
+        settings, *arrays = inputs
+        return tuple(_without_gradients(REDUCE, arrays, *settings.reduction, True))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, outputs: Sequence[Tensor]) -> None:
+        settings, *arrays = inputs
+        context.reduction = settings.reduction
+        kept = outputs[len(context.reduction.settings) :]
+        context.mark_non_differentiable(*kept)
+        context.set_materialize_grads(False)
+        context.save_for_backward(*arrays, *kept)
+        context.save_for_forward(*arrays, *kept)
+
+    @staticmethod
+    def vmap(batch: Any, axes: Any, settings: _Settings, *arrays: Any) -> tuple[Any, Any]:
+        results = call_for_each(
+            lambda own: _Reduce.apply(settings, *own), batch.batch_size, axes[1:], arrays
+        )
+        return tuple(results), (0,) * len(results)
+
+    @staticmethod
+    def backward(context: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, (_, kinds, settings, _) = context.saved_tensors, context.reduction
+        inputs, (degrees, *kept) = saved[: 2 + WIRES], saved[2 + WIRES :]
+        _, for_values, for_weights = context.needs_input_grad[:3]
+        used = [at for at in range(len(settings)) if upstreams[at] is not None]
+        of_values = of_weights = None
+        if used and is_differentiated([*inputs[:2], *upstreams]):
+            of_values, of_weights = _EdgeByEdge(context).backward(upstreams)
+        elif used:
+            outputs = [*(upstreams[at] for at in used), degrees]
+            outputs += [array for at in used for array in kept[2 * at : 2 * at + 2]]
+            gradients = _without_gradients(
+                REDUCE_BACKWARD,
+                [*inputs, *outputs],
+                " ".join(kinds.split()[at] for at in used),
+                [settings[at] for at in used],
+                for_values,
+                for_weights,
+            )
+            of_values = gradients[0] if for_values else None
+            of_weights = gradients[-1] if for_weights else None
+        return None, of_values, of_weights, *[None] * WIRES
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        _, of_values, of_weights = tangents[:3]
+        results = _EdgeByEdge(context).forward(of_values, of_weights)
+        return *results, None, *[None, None] * len(results)
+
+
+def _add_by_node(per_edge: Tensor, wiring: Wiring, num_nodes: int) -> Tensor:
+    return reduce([per_edge, None, *wiring], num_nodes, "sum", [0.0], 0.0, False)[0]
+
+
+class _EdgeByEdge:
+    """One call of `_Reduce`, with a row for each of its slots."""
+
+    def __init__(self, context: Any) -> None:
+        saved, self.reduction = context.saved_tensors, context.reduction
+        self.inputs, (self.degrees, *self.kept) = saved[: 2 + WIRES], saved[2 + WIRES :]
+        self.values, self.weights, *wires = self.inputs
+        self.wiring = wiring = Wiring(*wires)
+        self.edges: Tensor = wiring.edges
+        self.sources: Tensor = wiring.edges if wiring.sources is None else wiring.sources
+        self.index = operator_of(RECEIVERS)(list(wiring.layout))[0]
+        self.nodes = self.index[self.edges]
+        self.gathered = self.values[self.sources]
+
+    def weighted(self, rows: Tensor, weights: Tensor | None) -> Tensor:
+        if weights is None:
+            return rows
+        return (self.by_head(rows) * weights[self.edges][..., None]).flatten(1)
+
+    def by_head(self, rows: Tensor) -> Tensor:
+        heads = self.weights.shape[1]
+        return rows.unflatten(1, (heads, rows.shape[1] // heads))
+
+    def all_slopes(self) -> Iterator[tuple[Statistic, Tensor]]:
+        num_nodes, kinds, settings, _ = self.reduction
+        messages = self.weighted(self.gathered, self.weights)
+        arrived = (messages, self.edges[:, None], self.degrees[self.nodes][:, None].double())
+        for at, statistic in enumerate(statistics_of(kinds, settings)):
+            chosen, marks = self.kept[2 * at : 2 * at + 2]
+            if statistic.kind in ("var", "std"):  # These marks have derivatives themselves.
+                marks = reduce(self.inputs, num_nodes, "mean std", [0.0, 0.0], 0.0, False)
+                marks = torch.stack(marks[:2])
+            kept = (chosen[:, self.nodes], marks[:, self.nodes])
+            yield statistic, slopes(xp, statistic, *arrived, *kept)
+
+    def backward(self, upstreams: Sequence[Tensor | None]) -> tuple[Tensor, Tensor | None]:
+        parts = sum(
+            times(xp, statistic, slope, upstream[self.nodes])
+            for (statistic, slope), upstream in zip(self.all_slopes(), upstreams, strict=False)
+            if upstream is not None
+        )
+        rows = self.values.shape[0]
+        by_source = Wiring(*operator_of(LAY_OUT)([self.sources], rows))
+        of_values = _add_by_node(self.weighted(parts, self.weights), by_source, rows)
+        if self.weights is None:
+            return of_values, None
+        return of_values, self.by_head(parts * self.gathered).sum(2)[self.edges.argsort()]
+
+    def forward(self, of_values: Tensor | None, of_weights: Tensor | None) -> list[Tensor]:
+        change = torch.zeros_like(self.gathered)
+        if of_values is not None:
+            change = change + self.weighted(of_values[self.sources], self.weights)
+        if of_weights is not None:
+            change = change + self.weighted(self.gathered, of_weights)
+        slots = torch.arange(len(self.edges), dtype=self.edges.dtype, device=self.edges.device)
+        by_slot = Wiring(self.wiring.nodes, self.wiring.starts, slots)
+        return [
+            _add_by_node(times(xp, statistic, slope, change), by_slot, self.reduction.num_nodes)
+            for statistic, slope in self.all_slopes()
+        ]
+
+
+class _Softmax(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(*arrays: Tensor) -> Tensor:
+        return _without_gradients(SOFTMAX, arrays)[0]
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Sequence[Tensor], shares: Tensor) -> None:
+        context.save_for_backward(shares, *inputs[1:])
+        context.save_for_forward(shares, *inputs[1:])
+
+    @staticmethod
+    def vmap(batch: Any, axes: Any, *arrays: Tensor) -> tuple[Tensor, int]:
+        return call_for_each(softmax, batch.batch_size, axes, arrays)[0], 0
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return _Softmax.jvp(context, upstream), None, None, None  # The Jacobian is symmetric.
+
+    @staticmethod
+    def jvp(context: Any, change: Tensor, *_: None) -> Tensor:
+        shares, *layout = context.saved_tensors
+        if not is_differentiated([shares, change]):
+            return _without_gradients(SOFTMAX_BACKWARD, [shares, change, *layout])[0]
+        nodes, starts, edges = layout
+        rows = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
+        by_row = Wiring(torch.where(nodes < 0, nodes, rows), starts, edges)
+        expected = _add_by_node(shares * change, by_row, len(rows))
+        return shares * (change - expected[operator_of(RECEIVERS)(list(by_row.layout))[0]])
+
+
+# A compiled or exported program holds the bare operators, and needs the same derivatives.
+for _key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):
+    LIBRARY.impl(REDUCE.name, reduce, _key)
+    LIBRARY.impl(SOFTMAX.name, softmax, _key)

@@ -1,0 +1,58 @@
+"""The kernel calls as registered operators, which every tracer and transform of torch can see."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...backends import run_on_target
+from ..kernel_calls import OPERATORS, Arrays, KernelCall
+
+LIBRARY = torch.library.Library("bucketing", "DEF")
+
+
+def operator_of(kernel: KernelCall) -> Any:
+    return getattr(torch.ops.bucketing, kernel.name).default
+
+
+def call_for_each(
+    function: Any, count: int, axes: Sequence[int | None], arrays: Arrays
+) -> list[torch.Tensor]:
+    """What `vmap` asks for: `function` of each member of the batch, stacked along axis 0."""
+    pairs = list(zip(arrays, axes, strict=True))
+    members = (
+        [array if axis is None else array.select(axis, member) for array, axis in pairs]
+        for member in range(count)
+    )
+    return list(map(torch.stack, zip(*map(function, members), strict=True)))
+
+
+def _register(kernel: KernelCall) -> None:
+    def run(arrays: Arrays, *settings: Any) -> list[Any]:
+        return run_on_target(kernel.run, arrays, settings)
+
+    def fake(arrays: Arrays, *settings: Any) -> list[torch.Tensor]:
+        return [
+            arrays[0].new_empty(
+                shape, dtype=getattr(torch, kind) if isinstance(kind, str) else kind
+            )
+            for shape, kind in kernel.specs(arrays, *settings)
+        ]
+
+    def batched(batch: Any, axes: Any, arrays: Arrays, *settings: Any) -> tuple[Any, Any]:
+        operator = operator_of(kernel)
+        own_axes = axes[0] or [None] * len(arrays)
+        results = call_for_each(
+            lambda own: operator(own, *settings), batch.batch_size, own_axes, arrays
+        )
+        return results, [0] * len(results)
+
+    arguments = ", ".join(filter(None, ("Tensor?[] arrays", kernel.settings)))
+    LIBRARY.define(f"{kernel.name}({arguments}) -> Tensor[]")
+    LIBRARY.impl(kernel.name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"bucketing::{kernel.name}", fake, lib=LIBRARY)
+    torch.library.register_vmap(f"bucketing::{kernel.name}", batched, lib=LIBRARY)
+
+
+for _kernel in OPERATORS:
+    _register(_kernel)

@@ -1,0 +1,168 @@
+"""A graph's edges as a `Schedule` holds them, and the forms that kernels and functions need.
+
+The kernels' `Layout` is the one that is built. Everything else is derived from it on demand, so
+that building reads nothing back from a device.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from bucketing_kernels.reducers.contract import Layout
+
+from ..arrays.protocols import Array, Tree
+from .blocks import Block
+from .call_inputs import EdgeCount, Inputs
+from .compiled import Connection, both, connect_padded
+from .kernel_calls import LAY_OUT, RECEIVERS, Wiring
+from .mailboxes import Mailboxes, exact_mailboxes, read_blocks
+from .operations import operations_for
+from .trees import leaves, map_arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """All that a compiled function depends on."""
+
+    num_nodes: int
+    edge_capacity: int
+    max_messages: int | None
+    id_type: str
+    """That of the index, in which the caller gets ids back."""
+    padded_blocks: tuple[Block, ...] | None = None
+    is_rounded: bool = False
+    """Whether graphs with fewer edges than the capacity have this shape too."""
+    num_sources: int | None = None
+    """With a gather of its own."""
+
+
+class Parts(NamedTuple):
+    """A schedule's arrays, all in one library and on one device. No caller ever holds them."""
+
+    wiring: Wiring | None
+    """Absent once JAX has taken the schedule apart, since it may put anything back."""
+    kept_index: Array | None = None
+    """For JAX. Up to the capacity, padding has the id `num_nodes`."""
+    mailboxes: Mailboxes | None = None
+    """Kept where the layout does not give them."""
+    gather: Array | None = None
+
+
+class Structure:
+    def __init__(
+        self,
+        parts: Parts,
+        shape: Shape,
+        num_edges: int | None,
+        exact_blocks: tuple[Block, ...] | None = None,
+        is_traced: bool = False,
+    ) -> None:
+        self.parts, self.shape, self.exact_blocks = parts, shape, exact_blocks
+        self.edge_count = EdgeCount(num_edges, shape.edge_capacity)
+        self.is_traced = is_traced
+        """Whether it stands for any graph of its size, so that its buckets must not be read."""
+
+    @property
+    def any_array(self) -> Array:
+        wiring, index = self.parts.wiring, self.parts.kept_index
+        return wiring.edges if wiring is not None else _present(index)
+
+    def changed(self, parts: Parts, **shape: Any) -> Structure:
+        own = dataclasses.replace(self.shape, **shape) if shape else self.shape
+        return Structure(parts, own, self.edge_count.edges, self.exact_blocks, self.is_traced)
+
+    def index(self) -> Array:
+        """Each edge's node. The edges of padding are in it only if their number is not known."""
+        if self.parts.kept_index is not None:
+            index: Array = self.parts.kept_index[: self.edge_count.edges]
+            return index
+        binding = operations_for(self.any_array, "the schedule").binding()
+        return binding.call(RECEIVERS, self.layout())[0]
+
+    def padded_index(self) -> Array:
+        return extended(self.index(), self.shape.edge_capacity, self.shape.num_nodes)
+
+    def gather_for(self, weights: Array | None, edge_data: Tree | None) -> Array:
+        """The schedule's own gather, as long as the arrays that have a row for each edge."""
+        gather, per_edge = _present(self.parts.gather), edge_data if weights is None else weights
+        if not self.shape.is_rounded or per_edge is None:
+            return gather
+        rows = [array.shape[0] for _, array in leaves(per_edge, "") if getattr(array, "ndim", 0)]
+        if self.shape.edge_capacity in rows:
+            return extended(gather, self.shape.edge_capacity, 0)
+        return gather[: rows[0]] if rows and self.edge_count.edges is None else gather
+
+    def layout(self) -> Layout[Array]:
+        if self.parts.wiring is not None:
+            return self.parts.wiring.layout
+        index, num_nodes = self.index(), self.shape.num_nodes
+        binding = operations_for(index, "the schedule").binding()
+        return Layout(
+            *binding.call(LAY_OUT, [binding.guard(index, num_nodes, "index")[0]], num_nodes)
+        )
+
+    def buckets(self) -> tuple[Block, ...]:
+        """The exact blocks. The first call waits for the device."""
+        if self.exact_blocks is None:
+            if self.is_traced:
+                raise TypeError(
+                    "the index is traced, but the shapes of a Python function's mailboxes depend "
+                    "on it: use a shipped reducer, or build the schedule outside the trace"
+                )
+            self.exact_blocks = read_blocks(self.layout())
+        return self.exact_blocks
+
+    def blocks(self) -> tuple[Block, ...]:
+        return self.shape.padded_blocks or self.buckets()
+
+    def mailboxes(self) -> Mailboxes:
+        return self.parts.mailboxes or exact_mailboxes(self.layout(), self.buckets())
+
+    def connect(self, inputs: Inputs) -> Connection:
+        """For the kernels, beside the values."""
+        operations, like, num_nodes = inputs.operations, inputs.arrays[0], self.shape.num_nodes
+
+        def beside_values(ids: Array) -> Array:
+            return operations.indices("the schedule", ids, like)
+
+        if self.edge_count.edges is None or inputs.num_edges != self.edge_count.edges:
+            index = beside_values(self.padded_index())
+            connection = connect_padded(operations, index[: inputs.num_edges], num_nodes)
+            if inputs.num_edges < len(index):
+                has_all = (index[inputs.num_edges :] == num_nodes).all()
+                if not operations.binding().is_tracing(has_all):
+                    _check_has_all(has_all, inputs.num_edges)
+                connection = connection._replace(is_valid=both(connection.is_valid, has_all))
+        else:
+            wiring, is_valid = self.parts.wiring or Wiring(*self.layout()), None
+            if self.parts.kept_index is not None:
+                binding = operations_for(self.parts.kept_index, "the schedule").binding()
+                if binding.is_tracing(self.parts.kept_index):
+                    is_valid = binding.guard(self.index(), num_nodes, "index")[1]
+            if not operations.is_beside(wiring.edges, like):
+                wiring = map_arrays(beside_values, wiring)
+            connection = Connection(operations, wiring, num_nodes, is_valid=is_valid)
+        if inputs.gather is None:
+            return connection
+        own_limit = self.shape.num_sources
+        return connection.with_gather(
+            inputs.gather, like.shape[0] if own_limit is None else own_limit
+        )
+
+
+def extended(ids: Array, count: int, padding: int) -> Array:
+    if ids.shape[0] == count:
+        return ids
+    operations = operations_for(ids, "the schedule")
+    return operations.spread([ids], operations.arange(ids.shape[0], ids), count, padding)
+
+
+def _check_has_all(has_all: Any, rows: int) -> None:
+    if not has_all:
+        raise ValueError(f"the schedule has more edges than the {rows:,} rows that were given")
+
+
+def _present(array: Array | None) -> Array:
+    assert array is not None
+    return array

@@ -1,0 +1,1 @@
+"""Reducers on CPU threads, with the features in SIMD lanes. Start at `cpu_target`."""

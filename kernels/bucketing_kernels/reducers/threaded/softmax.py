@@ -1,0 +1,146 @@
+"""Each edge's share among its node's edges, and its gradient.
+
+Scores have few heads, so lanes go across consecutive slots instead: the scores of many nodes are
+brought into cache in slot order, and exponentiated as one flat array.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...jit.compiling import borrow, i64, inlined, kernel, prefetch, u64, variant
+from ...jit.lanes import Lanes
+from ...jit.vectors import as_type, load, reinterpret, shift_left, store, where, zeros, zeros_like
+from ...ordering import Floats, Ids
+from ..contract import Layout
+from .sharing import Share, aligned_empty, share_rows
+
+WIDTH = 16
+GROUP_VALUES = 2048
+SCORES_AHEAD = 48
+COST = 16  # Of a score, against a value in a fold.
+LN2_HIGH = 0.693145751953125  # Few digits, so that its multiples are exact.
+LN2_LOW = 1.4286068203094173e-06
+
+
+def softmax(layout: Layout[Ids], scores: Floats) -> Floats:
+    shares, heads = aligned_empty(scores.shape, scores.dtype), scores.shape[1]
+    share_out = _kernel(scores.dtype, heads)
+
+    def run(share: Share) -> None:
+        room = np.zeros(max(share.widest * heads, GROUP_VALUES) + WIDTH, scores.dtype)
+        share_out(layout, scores, share, room, room.view(f"i{room.itemsize}"), shares)
+
+    share_rows(run, layout, heads > 0, COST * heads)
+    return shares
+
+
+def softmax_backward(layout: Layout[Ids], shares: Floats, upstream: Floats) -> Floats:
+    gradient, heads = aligned_empty(shares.shape, shares.dtype), shares.shape[1]
+    run = functools.partial(_return_rows, layout, shares, upstream, gradient)
+    share_rows(run, layout, heads > 0, COST * heads)
+    return gradient
+
+
+@inlined
+def _fetch_later(table: Floats, edges: Ids, slot: int) -> None:
+    prefetch(table, i64(edges[u64(min(slot + SCORES_AHEAD, len(edges) - 1))]) * table.shape[1])
+
+
+@kernel
+def _return_rows(
+    layout: Layout[Ids], shares: Floats, upstream: Floats, gradient: Floats, share: Share
+) -> None:
+    (_, starts, edges), shares, upstream, gradient = borrow((layout, shares, upstream, gradient))
+    for row in range(share.first_row, share.stop_row):
+        slots = range(starts[u64(row)], starts[u64(row + 1)])
+        for head in range(u64(shares.shape[1])):
+            expected = 0.0
+            for slot in slots:
+                if head == 0:
+                    _fetch_later(shares, edges, slot)
+                    _fetch_later(upstream, edges, slot)
+                    _fetch_later(gradient, edges, slot)
+                edge = u64(edges[u64(slot)])
+                expected += shares[edge, head] * upstream[edge, head]
+            for slot in slots:
+                edge = u64(edges[u64(slot)])
+                gradient[edge, head] = shares[edge, head] * (upstream[edge, head] - expected)
+
+
+def _exponential(dtype: np.dtype[np.floating]) -> Callable[[Lanes, Lanes], Lanes]:
+    """`exp` of numbers up to 0, as a power of two times a Taylor series of what is left."""
+    limits = np.finfo(dtype)
+    digits, bias, lowest = int(limits.nmant), int(limits.maxexp) - 1, math.log(limits.tiny)
+    last_term = 7 if dtype == np.float32 else 13
+    coefficients = tuple(1 / math.factorial(term) for term in range(last_term, -1, -1))
+
+    @inlined
+    def exponential(x: Lanes, integers: Lanes) -> Lanes:
+        # Adding this rounds to a whole number, and leaves it plus the bias in the lowest bits.
+        rounder = as_type(1.5 * 2.0**digits + bias, x)
+        rounded = x * as_type(1 / math.log(2), x) + rounder
+        power = rounded - rounder
+        rest = x - power * as_type(LN2_HIGH, x) - power * as_type(LN2_LOW, x)
+        series = as_type(0, x)
+        for coefficient in coefficients:
+            series = series * rest + as_type(coefficient, x)
+        scale = reinterpret(shift_left(reinterpret(rounded, integers), digits), x)
+        return where(x < as_type(lowest, x), as_type(0, x), series * scale)
+
+    return exponential
+
+
+@functools.cache
+def _kernel(dtype: np.dtype[np.floating], heads: int) -> Callable[..., None]:
+    exponential = _exponential(dtype)
+
+    @variant(dtype, heads)
+    def share_out(
+        layout: Layout[Ids], scores: Floats, share: Share, room: Floats, words: Ids, shares: Floats
+    ) -> None:
+        (_, starts, edges), scores, room, shares = borrow((layout, scores, room, shares))
+        zero = zeros(room, WIDTH)
+        tops, totals = np.empty(heads, room.dtype), np.empty(heads)
+        row = share.first_row
+        while row < share.stop_row:
+            first_row, base = row, i64(starts[u64(row)])
+            while row < share.stop_row and (starts[u64(row + 1)] - base) * heads <= max(
+                GROUP_VALUES, (starts[u64(first_row + 1)] - base) * heads
+            ):
+                row += 1
+            stop = i64(starts[u64(row)])
+            for slot in range(base, stop):
+                _fetch_later(scores, edges, slot)
+                for head in range(heads):
+                    room[u64((slot - base) * heads + head)] = scores[u64(edges[u64(slot)]), head]
+
+            for own in range(first_row, row):
+                places = range(starts[u64(own)] - base, starts[u64(own + 1)] - base)
+                tops[:] = -np.inf
+                for place in places:
+                    for head in range(heads):
+                        tops[head] = max(tops[head], room[u64(place * heads + head)])
+                for place in places:
+                    for head in range(heads):
+                        room[u64(place * heads + head)] -= tops[head]
+            for place in range(0, (stop - base) * heads, WIDTH):
+                store(room, place, exponential(load(room, place, zero), zeros_like(words, zero)))
+
+            for own in range(first_row, row):
+                places = range(starts[u64(own)] - base, starts[u64(own + 1)] - base)
+                totals[:] = 0
+                for place in places:
+                    for head in range(heads):
+                        totals[head] += room[u64(place * heads + head)]
+                for head in range(heads):
+                    tops[head] = 1 / totals[head]
+                for place in places:
+                    _fetch_later(shares, edges, base + place)
+                    edge = u64(edges[u64(base + place)])
+                    for head in range(heads):
+                        shares[edge, head] = room[u64(place * heads + head)] * tops[head]
+
+    return share_out

@@ -1,0 +1,109 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+from bucketing import Schedule, reducers
+
+from ..reducer_cases import TWINS
+from .test_torch import attend, attend_in_loops
+
+
+def test_minibatches_of_one_padded_size_compile_once(random):
+    traces = []
+
+    @jax.jit
+    @jax.value_and_grad
+    def step(both, src, dst):
+        traces.append(dst)
+        return attend(*both, src, dst)[:-1].sum()
+
+    for edges in (40, 55, 64):
+        src, dst = random.integers(11, size=(2, 64))
+        dst[edges:] = 11  # The spare node.
+        x, w = (torch.randn(*size, requires_grad=True) for size in ((12, 3, 5), (64, 3)))
+        expected = attend_in_loops(x, w[:edges], src[:edges], torch.tensor(dst[:edges])).sum()
+        loss, gradients = step((x.detach().numpy(), w.detach().numpy()), src, dst)
+        np.testing.assert_allclose(loss, expected.item(), atol=1e-4)
+        for ours, theirs in zip(gradients, torch.autograd.grad(expected, [x, w]), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("fn", [reducers.sum, TWINS["decayed"][0]])
+@pytest.mark.parametrize("keeps_gather", [False, True])
+def test_a_traced_id_out_of_range_gives_nan(fn, keeps_gather):
+    @jax.jit
+    def run(src, dst):
+        if keeps_gather:
+            return Schedule(dst, 2).with_gather(src, 2).reduce(fn, jnp.ones(2))
+        return Schedule(dst, 2).reduce(fn, jnp.ones(2), gather=src)
+
+    good = jnp.array([0, 1])
+    assert run(good, good).tolist() == [1, 1]
+    for bad in (jnp.array([0, 2]), jnp.array([-1, 1])):
+        assert np.isnan([run(bad, good), run(good, bad)]).all()
+
+
+def test_what_a_trace_cannot_do():
+    index = jnp.array([0, 1])
+    with pytest.raises(TypeError, match="give num_nodes"):
+        jax.jit(lambda index: Schedule(index).num_nodes)(index)
+    with pytest.raises(TypeError, match="the index is traced"):
+        jax.jit(lambda index: Schedule(index, 2).reduce(lambda m: m[:, 0], index))(index)
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(lambda x: Schedule(index).reduce(reducers.sum, x), [jnp.ones(2)], [jnp.ones(2)])
+
+
+def test_vmap_and_a_schedule_that_leaves_jit():
+    indexes, x = jnp.array([[0, 0, 1], [1, 1, 1]]), jnp.array([1.0, 2, 4])
+    assert jax.vmap(lambda own: Schedule(own, 2).reduce(reducers.sum, x))(indexes).tolist() == [
+        [3, 4],
+        [0, 7],
+    ]
+    schedule = jax.jit(lambda index: Schedule(index, 2))(indexes[0])
+    assert schedule.reduce(reducers.sum, x).tolist() == [3, 4]
+    assert schedule.reduce(lambda m: m.sum(1), x).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("fn", [reducers.median, TWINS["decayed"][0], lambda m, _: m.sum(1)])
+def test_too_few_rows_under_jit(fn):
+    schedule = Schedule([0, 0, 0, 0, 1, 1, 1, 1]).padded(power_of_two=True)
+    assert np.isnan(jax.jit(lambda own, x: own.reduce(fn, x))(schedule, jnp.ones(5))[1])
+
+
+def test_leaves_that_were_changed_reach_no_kernel():
+    changed = jax.tree.map(lambda ids: ids + 10**6, Schedule([0, 0, 1]))
+    assert np.isnan(jax.jit(lambda own: own.reduce(reducers.sum, jnp.ones(3)))(changed)).all()
+    with pytest.raises(IndexError):
+        changed.reduce(reducers.sum, np.ones(3))
+
+
+def test_a_capacity_gives_one_shape(random):
+    def sample():
+        nodes, edges = random.integers(400, 500), random.integers(2500, 3000)
+        dst = (nodes * random.random(edges) ** 1.5).astype(int)
+        return Schedule(dst, nodes), dst
+
+    capacity, traces = Schedule.capacity_of(sample()[0] for _ in range(10)), []
+
+    @jax.jit
+    def count(schedule, ones):
+        traces.append(schedule)
+        return schedule.reduce([lambda m, lengths: m.sum(1), reducers.sum], ones)
+
+    for _ in range(30):
+        exact, dst = sample()
+        schedule = exact.padded(capacity=capacity)
+        for out in count(schedule, jnp.ones(schedule.edge_capacity)):
+            assert out.tolist() == np.bincount(dst, minlength=schedule.num_nodes).tolist()
+    assert len(traces) == 1
+    for index, message in (
+        ([0] * 999, "999 messages for one node"),
+        ([0] * 9999, "9,999 edges"),
+        ([9999], "10,000 nodes"),
+        (np.arange(400), "400 nodes in the bucket of degree 1"),
+    ):
+        with pytest.raises(ValueError, match=f"has {message}, but the capacity"):
+            Schedule(index).padded(capacity=capacity)
