@@ -72,6 +72,18 @@ class Problem:
     def dgl(self, name, *arguments):
         return lambda: getattr(import_dgl().ops, name)(self.dgl_graph, self.x, *arguments)
 
+    @cached_property
+    def presorted(self):
+        """Ours on the order that `embedding_bag` is given, where a node's weights are adjacent."""
+        schedule = bucketing.Schedule.from_ptr(self.ptr)
+        return schedule, schedule.with_gather(self.col, self.nodes)
+
+    def presorted_sum(self, weights):
+        return self.presorted[1].reduce(reducers.sum, self.x, weights=weights)
+
+    def presorted_attention(self):
+        return self.presorted_sum(self.presorted[0].group_apply(reducers.softmax, self.sorted_w))
+
     def attention(self):
         return self.ours(
             reducers.sum, weights=self.schedule.group_apply(reducers.softmax, self.w)
@@ -141,12 +153,14 @@ def cpu_jobs(p):
     peers = {"embedding_bag": partial(p.bag, mode="sum", per_sample_weights=p.sorted_w)}
     peers["DGL"] = p.dgl("u_mul_e_sum", p.w)
     yield "weighted sum", p.ours(reducers.sum, weights=p.w), peers, peers
+    yield "weighted sum, sorted edges", partial(p.presorted_sum, p.sorted_w), peers, peers
     for name in ("min", "max"):
         peers = {"torch.sparse": partial(torch.sparse.mm, p.csr, p.x, f"a{name}")}
         peers["DGL"] = p.dgl(f"copy_u_{name}")
         yield name, p.ours(getattr(reducers, name)), peers, peers
     peers = {"segment_reduce": p.attention_by_segments, "DGL": p.attention_in_dgl}
     yield "attention", p.attention, peers, peers
+    yield "attention, sorted edges", p.presorted_attention, peers, peers
     peers = {"PyG": p.pyg(aggr.MultiAggregation(FOUR))}
     yield ", ".join(FOUR), p.ours([getattr(reducers, name) for name in FOUR]), peers, peers
     for name, (reducer, finish) in ORDER_STATISTICS.items():

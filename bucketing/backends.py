@@ -10,7 +10,7 @@ from bucketing_kernels.cuda.device import CupyDevice, Device
 from bucketing_kernels.ordering import Edges, Ids, Ordering
 from bucketing_kernels.reducers.contract import Target
 
-from .arrays.libraries import HOST, contiguous_on_host, gpu_of, is_torch, restore, to_host
+from .arrays.libraries import HOST, for_host_kernels, gpu_of, is_torch, restore, to_host
 from .arrays.protocols import Array
 
 Backend: TypeAlias = Literal["auto", "cuda", "numba", "numpy"]
@@ -39,8 +39,7 @@ def run_on_target(
     if backend == "auto":
         backend = host_backend() if gpu is None else "cuda"
     if backend != "cuda":
-        flat = [None if array is None else contiguous_on_host(array) for array in arrays]
-        return restore(work(_host_target(backend), flat, *settings), like)
+        return restore(work(_host_target(backend), for_host_kernels(arrays), *settings), like)
 
     from bucketing_kernels.cuda.target import CudaTarget
 

@@ -2,13 +2,12 @@
 
 import contextlib
 import sys
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from .protocols import Array
 
 HOST = "cpu"
 DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
@@ -82,16 +81,22 @@ def to_host(array: Any) -> NDArray[Any]:
     return np.from_dlpack(torch.func.debug_unwrap(copy))
 
 
-def contiguous_on_host(array: Array) -> NDArray[Any]:
-    """In the one form that the CPU kernels are compiled for."""
-    on_host = np.ascontiguousarray(to_host(array))
-    if on_host.flags.writeable:
-        return on_host if on_host.flags.aligned else on_host.copy()
+def for_host_kernels(arrays: Sequence[Any]) -> list[NDArray[Any] | None]:
+    """Arrays of one library, some of them absent, in the form that CPU kernels are compiled for."""
+    if is_torch(arrays[0]):
+        with contextlib.suppress(RuntimeError):  # The same as below, in a third of the time.
+            return [None if own is None else own.contiguous().numpy(force=True) for own in arrays]
+    return [None if own is None else _contiguous(to_host(own)) for own in arrays]
+
+
+def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array.copy()
+    if array.flags.writeable:
+        return array
     # Numba would compile again for an array that is read-only. Kernels write to no input.
-    interface = on_host.__array_interface__ | {"data": (on_host.ctypes.data, False)}
-    return contiguous_on_host(
-        np.asarray(SimpleNamespace(__array_interface__=interface, of=on_host))
-    )
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 def restore(arrays: list[Any], like: Any) -> list[Any]:

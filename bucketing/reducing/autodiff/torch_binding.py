@@ -14,7 +14,7 @@ from ..kernel_calls import REDUCE, RUN_LOOP_GRADIENT, SOFTMAX, Arrays, KernelCal
 from ..untraced import outside_torch_compile
 from . import torch_gradients
 from .binding import PLAIN, Binding, Reduction, UserLoop
-from .torch_operators import operator_of
+from .torch_operators import call, is_transformed, operator_of
 
 REMEDY = "use a shipped reducer, or a torch function on the mailbox"
 
@@ -22,7 +22,7 @@ REMEDY = "use a shipped reducer, or a torch function on the mailbox"
 class TorchBinding(Binding):
     def call(self, kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
         _refuse_jit_trace()
-        return list(operator_of(kernel)(list(arrays), *settings))
+        return call(kernel, arrays, *settings)
 
     def is_tracing(self, ids: Array) -> bool:
         if torch.compiler.is_dynamo_compiling():  # It breaks its graph where it has to.
@@ -41,7 +41,10 @@ class TorchBinding(Binding):
         return list(outputs[: len(settings)])
 
     def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
-        return self.call(SOFTMAX, [scores, *layout])[0]
+        _refuse_jit_trace()
+        run = operator_of(SOFTMAX) if torch.compiler.is_compiling() else torch_gradients.softmax
+        shares: Array = run([scores, *layout])[0]
+        return shares
 
     @outside_torch_compile
     def run_loop(
@@ -50,7 +53,7 @@ class TorchBinding(Binding):
         name = loop.function.__name__
         if self.is_tracing(values):
             raise RuntimeError(f"a trace would keep the result of {name} as a constant: {REMEDY}")
-        if torch_gradients.is_transformed() or torch_gradients.has_tangent([values]):
+        if is_transformed() or torch_gradients.has_tangent([values]):
             raise TypeError(f"{name} does not work under torch.func or in forward mode: {REMEDY}")
         if not torch_gradients.is_differentiated([values]):
             return PLAIN.run_loop(loop, values, wiring, num_nodes, fill)

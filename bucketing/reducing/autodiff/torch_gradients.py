@@ -4,6 +4,7 @@ A plain backward pass is one kernel call. Whatever is differentiated again, and 
 written in torch's own operations on a row for each edge, which torch can differentiate itself.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,17 +25,11 @@ from ..kernel_calls import (
     SOFTMAX_BACKWARD,
     WIRES,
     Arrays,
-    KernelCall,
     Wiring,
     statistics_of,
 )
 from .binding import Reduction
-from .torch_operators import LIBRARY, call_for_each, operator_of
-
-
-def is_transformed() -> bool:
-    """Whether a transform of `torch.func` is running."""
-    return bool(torch._C._are_functorch_transforms_active())
+from .torch_operators import LIBRARY, call, call_for_each, is_transformed
 
 
 def has_tangent(tensors: Arrays) -> bool:
@@ -48,22 +43,17 @@ def is_differentiated(tensors: Arrays) -> bool:
     return is_transformed() or has_tangent(tensors)
 
 
-def _without_gradients(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Tensor]:
-    with torch._C._AutoDispatchBelowAutograd():
-        return list(operator_of(kernel)(arrays, *settings))
-
-
 def reduce(arrays: Arrays, *settings: Any) -> list[Tensor]:
     """The operator `REDUCE`, with derivatives. It keeps what those need, whatever it is told."""
     if is_differentiated(arrays[:2]):
         return list(_Reduce.apply(_Settings(Reduction(*settings[:-1])), *arrays))
-    return _without_gradients(REDUCE, arrays, *settings)
+    return call(REDUCE, arrays, *settings)
 
 
 def softmax(arrays: Arrays) -> list[Tensor]:
     if is_differentiated(arrays[:1]):
         return [_Softmax.apply(*arrays)]
-    return _without_gradients(SOFTMAX, arrays)
+    return call(SOFTMAX, arrays)
 
 
 class _Settings:
@@ -77,7 +67,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(*inputs: Any) -> tuple[Tensor, ...]:
         settings, *arrays = inputs
-        return tuple(_without_gradients(REDUCE, arrays, *settings.reduction, True))
+        return tuple(call(REDUCE, arrays, *settings.reduction, True))
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, outputs: Sequence[Tensor]) -> None:
@@ -108,7 +98,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         elif used:
             outputs = [*(upstreams[at] for at in used), degrees]
             outputs += [array for at in used for array in kept[2 * at : 2 * at + 2]]
-            gradients = _without_gradients(
+            gradients = call(
                 REDUCE_BACKWARD,
                 [*inputs, *outputs],
                 " ".join(kinds.split()[at] for at in used),
@@ -141,7 +131,7 @@ class _EdgeByEdge:
         self.wiring = wiring = Wiring(*wires)
         self.edges: Tensor = wiring.edges
         self.sources: Tensor = wiring.edges if wiring.sources is None else wiring.sources
-        self.index = operator_of(RECEIVERS)(list(wiring.layout))[0]
+        self.index = call(RECEIVERS, wiring.layout)[0]
         self.nodes = self.index[self.edges]
         self.gathered = self.values[self.sources]
 
@@ -173,7 +163,7 @@ class _EdgeByEdge:
             if upstream is not None
         )
         rows = self.values.shape[0]
-        by_source = Wiring(*operator_of(LAY_OUT)([self.sources], rows))
+        by_source = Wiring(*call(LAY_OUT, [self.sources], rows))
         of_values = _add_by_node(self.weighted(parts, self.weights), by_source, rows)
         if self.weights is None:
             return of_values, None
@@ -196,7 +186,7 @@ class _EdgeByEdge:
 class _Softmax(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(*arrays: Tensor) -> Tensor:
-        return _without_gradients(SOFTMAX, arrays)[0]
+        return call(SOFTMAX, arrays)[0]
 
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Tensor], shares: Tensor) -> None:
@@ -215,13 +205,17 @@ class _Softmax(torch.autograd.Function):  # type: ignore[misc]
     def jvp(context: Any, change: Tensor, *_: None) -> Tensor:
         shares, *layout = context.saved_tensors
         if not is_differentiated([shares, change]):
-            return _without_gradients(SOFTMAX_BACKWARD, [shares, change, *layout])[0]
+            return call(SOFTMAX_BACKWARD, [shares, change, *layout])[0]
         nodes, starts, edges = layout
         rows = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
         by_row = Wiring(torch.where(nodes < 0, nodes, rows), starts, edges)
         expected = _add_by_node(shares * change, by_row, len(rows))
-        return shares * (change - expected[operator_of(RECEIVERS)(list(by_row.layout))[0]])
+        return shares * (change - expected[call(RECEIVERS, by_row.layout)[0]])
 
+
+# torch asks for these on every call, which takes longer than a small graph does.
+for _forward in (_Reduce.forward, _Softmax.forward):
+    vars(_forward)["__signature__"] = inspect.signature(_forward)
 
 # A compiled or exported program holds the bare operators, and needs the same derivatives.
 for _key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):

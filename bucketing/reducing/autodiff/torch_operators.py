@@ -9,10 +9,32 @@ from ...backends import run_on_target
 from ..kernel_calls import OPERATORS, Arrays, KernelCall
 
 LIBRARY = torch.library.Library("bucketing", "DEF")
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
 def operator_of(kernel: KernelCall) -> Any:
     return getattr(torch.ops.bucketing, kernel.name).default
+
+
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func` is running."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
+    """Without gradients. Where nothing is watching, it spares the dispatcher."""
+    if torch.compiler.is_dynamo_compiling():
+        return list(operator_of(kernel)(list(arrays), *settings))
+    if (
+        is_transformed()
+        or torch._C._len_torch_dispatch_stack()
+        or arrays[0].is_meta
+        or not PLAIN_TYPES.issuperset(map(type, arrays))
+        or torch._C._is_torch_function_mode_enabled()
+    ):
+        with torch._C._AutoDispatchBelowAutograd():
+            return list(operator_of(kernel)(list(arrays), *settings))
+    return run_on_target(kernel.run, arrays, settings)
 
 
 def call_for_each(

@@ -70,6 +70,27 @@ def _return_rows(
                 gradient[edge, head] = shares[edge, head] * (upstream[edge, head] - expected)
 
 
+@inlined
+def _subtract_tops(room: Floats, start: int, stop: int, heads: int) -> None:
+    for head in range(heads):
+        top = room[u64(start * heads + head)]
+        for place in range(start + 1, stop):
+            top = max(top, room[u64(place * heads + head)])
+        for place in range(start, stop):
+            room[u64(place * heads + head)] -= top
+
+
+@inlined
+def _normalize(room: Floats, start: int, stop: int, heads: int) -> None:
+    for head in range(heads):
+        total = 0.0
+        for place in range(start, stop):
+            total += room[u64(place * heads + head)]
+        scale = room.dtype.type(1 / total)
+        for place in range(start, stop):
+            room[u64(place * heads + head)] *= scale
+
+
 def _exponential(dtype: np.dtype[np.floating]) -> Callable[[Lanes, Lanes], Lanes]:
     """`exp` of numbers up to 0, as a power of two times a Taylor series of what is left."""
     limits = np.finfo(dtype)
@@ -103,13 +124,11 @@ def _kernel(dtype: np.dtype[np.floating], heads: int) -> Callable[..., None]:
     ) -> None:
         (_, starts, edges), scores, room, shares = borrow((layout, scores, room, shares))
         zero = zeros(room, WIDTH)
-        tops, totals = np.empty(heads, room.dtype), np.empty(heads)
         row = share.first_row
         while row < share.stop_row:
             first_row, base = row, i64(starts[u64(row)])
-            while row < share.stop_row and (starts[u64(row + 1)] - base) * heads <= max(
-                GROUP_VALUES, (starts[u64(first_row + 1)] - base) * heads
-            ):
+            row += 1
+            while row < share.stop_row and (starts[u64(row + 1)] - base) * heads <= GROUP_VALUES:
                 row += 1
             stop = i64(starts[u64(row)])
             for slot in range(base, stop):
@@ -118,29 +137,15 @@ def _kernel(dtype: np.dtype[np.floating], heads: int) -> Callable[..., None]:
                     room[u64((slot - base) * heads + head)] = scores[u64(edges[u64(slot)]), head]
 
             for own in range(first_row, row):
-                places = range(starts[u64(own)] - base, starts[u64(own + 1)] - base)
-                tops[:] = -np.inf
-                for place in places:
-                    for head in range(heads):
-                        tops[head] = max(tops[head], room[u64(place * heads + head)])
-                for place in places:
-                    for head in range(heads):
-                        room[u64(place * heads + head)] -= tops[head]
+                _subtract_tops(room, starts[u64(own)] - base, starts[u64(own + 1)] - base, heads)
             for place in range(0, (stop - base) * heads, WIDTH):
                 store(room, place, exponential(load(room, place, zero), zeros_like(words, zero)))
-
             for own in range(first_row, row):
-                places = range(starts[u64(own)] - base, starts[u64(own + 1)] - base)
-                totals[:] = 0
-                for place in places:
-                    for head in range(heads):
-                        totals[head] += room[u64(place * heads + head)]
+                _normalize(room, starts[u64(own)] - base, starts[u64(own + 1)] - base, heads)
+
+            for slot in range(base, stop):
+                _fetch_later(shares, edges, slot)
                 for head in range(heads):
-                    tops[head] = 1 / totals[head]
-                for place in places:
-                    _fetch_later(shares, edges, base + place)
-                    edge = u64(edges[u64(base + place)])
-                    for head in range(heads):
-                        shares[edge, head] = room[u64(place * heads + head)] * tops[head]
+                    shares[u64(edges[u64(slot)]), head] = room[u64((slot - base) * heads + head)]
 
     return share_out
