@@ -12,8 +12,8 @@ from .workloads import Workload, node_count
 
 REDUCER_SWEEP = (
     Tuning(),
-    Tuning(fold_chunk=32, rank_thread_limit=64),
-    Tuning(fold_chunk=128, rank_thread_limit=127, rank_chunk=512),
+    Tuning(fold_chunk=32, rank_chunk=128),
+    Tuning(fold_chunk=128, rank_chunk=256),
     Tuning(reducer_threads=128),
 )
 RECIPE_BYTES_PER_EDGE = 72

@@ -26,7 +26,6 @@ SMALL_TILES = Tuning(
     reducer_threads=64,
     fold_chunk=4,
     fold_fan_in=4,
-    rank_thread_limit=40,
     rank_chunk=32,
 )
 

@@ -24,10 +24,8 @@ class Tuning(NamedTuple):
     """From twice this degree, threads share a node's fold in chunks of at least this length."""
     fold_fan_in: int = 128
     """The same for merging the results of chunks."""
-    rank_thread_limit: int = 255
-    """Up to this degree, one thread finds an order statistic. Above it, a block shares the work."""
-    rank_chunk: int = 1024
-    """From twice this degree, several blocks do, in chunks of at least this length."""
+    rank_chunk: int = 512
+    """The same as `fold_chunk` for order statistics, from 32 to 512. A warp ranks lighter nodes."""
 
     @property
     def tile(self) -> int:

@@ -19,7 +19,8 @@ DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def around_thresholds(tuning):
     """Degrees on both sides of every change of network, tier, number of chunks and of passes."""
     chunk, second = tuning.fold_chunk, tuning.fold_chunk * tuning.fold_fan_in
-    limits = {2, 4, 8, 16, 32, 2 * chunk, 3 * chunk, 2 * second, tuning.rank_thread_limit}
+    limits = {2, 4, 8, 16, 32, 2 * chunk, 3 * chunk, 2 * second}
+    limits |= {32 * lanes for lanes in (2, 4, 8, 16) if 16 * lanes < tuning.rank_chunk}
     limits |= {2 * tuning.rank_chunk, 3 * tuning.rank_chunk}
     if tuning is SMALL_TILES:
         limits.add(2 * second * tuning.fold_fan_in)
@@ -66,6 +67,16 @@ def test_the_shipped_tuning(open_tuned, random):
     check_reduce(target, STATISTICS, index, num_nodes, values)
     check_reduce(target, [SUM], index, num_nodes, values[:num_nodes], gather)
     reference.check_softmax(target, index, num_nodes, values[:, :2].copy())
+
+
+@DTYPES
+@pytest.mark.parametrize("share_of_zeros", [0.3, 0.9])
+def test_ranks_among_many_equal_messages(open_tuned, share_of_zeros, dtype, random):
+    index, num_nodes = graph_of_degrees(random, [33, 64, 65, 129, 500, 513, 1023, 1024, 4100])
+    values = random.normal(size=(len(index), 3)).astype(dtype)
+    values[random.random(values.shape) < share_of_zeros] = 0
+    statistics = [*STATISTICS[6:], Statistic("topk_sum", 400)]
+    check_reduce(ThroughHost(open_tuned(Tuning())), statistics, index, num_nodes, values)
 
 
 def test_settings_at_their_limits_and_many_statistics(target, random):
@@ -212,7 +223,7 @@ def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):
 # Beyond the passes, a forward call clears the degrees and fills the nodes without edges. It
 # allocates the degrees, each result and what is kept, and the scratch for hubs.
 @pytest.mark.parametrize(
-    ("edges", "passes", "rank_launches"), [(100, 1, 2), (10_000, 2, 5), (20_000, 3, 5)]
+    ("edges", "passes", "rank_launches"), [(100, 1, 2), (10_000, 2, 4), (20_000, 3, 4)]
 )
 def test_launches_allocations_and_waits(edges, passes, rank_launches, random):
     device, index = EmulatedDevice(Tuning()), random.integers(99, size=edges)

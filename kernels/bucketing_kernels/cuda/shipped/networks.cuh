@@ -84,7 +84,7 @@ DEVICE void rank_by_network(const ReduceJob& job, Mailbox mailbox) {
 
 KERNEL(sizeof(Key) == 4 ? 3 : 1) rank_light_nodes(ReduceJob job) {
   write_degrees(job);
-  Tier tier(job, 0, LARGEST_NETWORK);
+  Tier tier(job, 0, first_row_above(job.layout, LARGEST_NETWORK));
   for (u64 number = grid_thread(); number < tier.mailboxes; number += grid_threads()) {
     Mailbox mailbox = tier.mailbox(job.layout, number);
     u32 degree = mailbox.row.degree;

@@ -37,6 +37,14 @@ DEVICE void visit_keys(const ReduceJob& job, Mailbox mailbox, Range range, u32 s
   }
 }
 
+// The sum over the lanes that lie a multiple of `distance` apart. The whole warp calls it.
+template <class T>
+DEVICE T sum_over_lanes(T own, u32 distance) {
+#pragma unroll 1
+  for (; distance < 32; distance *= 2) own += __shfl_xor_sync(ALL_LANES, own, distance);
+  return own;
+}
+
 // As torch.lerp, which is exact at both ends.
 DEVICE Real interpolated(Real low, Real high, Real share) {
   return share < Real(0.5) ? low + share * (high - low) : high - (high - low) * (1 - share);
@@ -64,14 +72,13 @@ DEVICE void write_ranked(const ReduceJob& job, const StatisticArrays& statistic,
   if (kind == TRIMMED_MEAN) statistic.marks[second] = highest;
 }
 
-// The mailboxes of the rows with more than `above` edges and at most `limit`, heaviest first.
+// The mailboxes of a range of rows, heaviest first.
 struct Tier {
   u32 first_row, end_row;
   u64 features, mailboxes;
 
-  DEVICE Tier(const ReduceJob& job, u32 above, u32 limit) : features(job.messages.features) {
-    first_row = first_row_above(job.layout, above);
-    end_row = first_row_above(job.layout, limit);
+  DEVICE Tier(const ReduceJob& job, u32 first_row, u32 end_row)
+      : first_row(first_row), end_row(end_row), features(job.messages.features) {
     mailboxes = (end_row - first_row) * features;
   }
 

@@ -20,8 +20,9 @@ from .variants import Variant, column_width, reducer_program
 
 FIRST_ORDER_STATISTIC = KINDS.index("median")
 LARGEST_NETWORK = 32
+FEWEST_KEYS_OF_A_LANE = 16
 HUB_COUNTERS = 65
-HUB_SEARCH_KEYS = 16
+HUB_SEARCH_KEYS = 10
 
 
 def reduce(
@@ -85,19 +86,15 @@ def _rank(space: Workspace, job: ReduceJob, variant: Variant) -> None:
     tuning, slots, features = space.device.tuning, job.layout.slots, job.messages.features
     program = reducer_program("ranks", variant, tuning)
 
-    def mailboxes_above(degree: int) -> int:
-        return int(min(slots // (degree + 1), job.layout.rows) * features)
-
     # Every thread first searches for those rows, so these grids are kept to a few waves.
     waves = tuning.blocks_per_multiprocessor * space.device.multiprocessors * program.threads
-    for kernel, threads in (
-        ("rank_light_nodes", job.layout.rows * max(features, 1)),
-        ("rank_middle_nodes", mailboxes_above(LARGEST_NETWORK)),
-        ("rank_heavy_nodes", mailboxes_above(tuning.rank_thread_limit) * program.threads // 32),
-    ):
-        space.launch_over(min(threads, waves), program, kernel, job)
+    threads = job.layout.rows * max(features, 1)
+    space.launch_over(min(threads, waves), program, "rank_light_nodes", job)
+    if slots > LARGEST_NETWORK:
+        threads = slots // FEWEST_KEYS_OF_A_LANE * features
+        space.launch_over(min(threads, waves), program, "rank_middle_nodes", job)
 
-    if mailboxes := mailboxes_above(2 * tuning.rank_chunk - 1):
+    if mailboxes := min(slots // (2 * tuning.rank_chunk), job.layout.rows) * features:
         parts = space.carve(
             arrivals=4,
             unfinished=4,

@@ -11,7 +11,14 @@ Subject: TypeAlias = Literal["folds", "ranks", "gradients", "softmax"]
 
 FILES: dict[Subject, tuple[str, ...]] = {
     "folds": ("folding.cuh", "statistics.cuh", "forward.cuh", "folds.cu"),
-    "ranks": ("statistics.cuh", "forward.cuh", "ranking.cuh", "networks.cuh", "selection.cu"),
+    "ranks": (
+        "statistics.cuh",
+        "forward.cuh",
+        "ranking.cuh",
+        "networks.cuh",
+        "bit_planes.cuh",
+        "selection.cu",
+    ),
     "gradients": ("folding.cuh", "statistics.cuh", "gradients.cu"),
     "softmax": ("folding.cuh", "softmax.cu"),
 }
@@ -47,7 +54,6 @@ def reducer_program(subject: Subject, variant: Variant, tuning: Tuning) -> Progr
     if subject == "gradients":
         defines["RUN"] = RUN
     if subject == "ranks":
-        defines["THREAD_LIMIT"] = tuning.rank_thread_limit
         defines["CHUNK_BITS"] = exponent(tuning.rank_chunk)
         defines["HUB_BLOCKS"] = variant.hub_blocks
     files = tuple(f"shipped/{name}" for name in ("layout.cuh", *FILES[subject]))
