@@ -1,7 +1,5 @@
 """The GPU as a torch caller sees it."""
 
-import contextlib
-from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 import torch
 from torch.func import debug_unwrap
 
-from bucketing_kernels.cuda.device import CupyDevice, DeviceArray
+from bucketing_kernels.cuda.device import CupyDevice, CupyStream, DeviceArray
 
 TORCH_DTYPES = {
     np.dtype(name): getattr(torch, name) for name in ("int32", "int64", "float32", "float64")
@@ -32,17 +30,17 @@ class TorchDevice(CupyDevice):
         if isinstance(array, np.ndarray):
             array = torch.tensor(np.ascontiguousarray(array), device=self.place)
         elif not isinstance(array, torch.Tensor):
-            with super().current():  # The producer waits on the current device's stream.
+            with self.current():  # The producer waits on the current device's stream.
                 array = torch.from_dlpack(array)
         return self._plain(array)
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
+    def find_stream(self) -> CupyStream:
+        """It is never made CuPy's current stream, where 0 may stand for another."""
         # Only recent versions of torch give their streams this protocol.
         handle = torch.cuda.current_stream(self.index).cuda_stream
-        stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-        with super().current(), self.cupy.cuda.Stream.from_external(stream):
-            yield
+        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        stream: CupyStream = self.cupy.cuda.Stream.from_external(foreign)
+        return stream
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         try:

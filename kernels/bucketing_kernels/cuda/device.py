@@ -3,9 +3,9 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,12 @@ class DeviceArray(Protocol):
     def __getitem__(self, rows: slice, /) -> Self: ...
 
 
+class CupyStream(Protocol):
+    ptr: int
+
+    def synchronize(self) -> None: ...
+
+
 class Device(Protocol):
     """A GPU, with the allocator and the stream of the caller's library."""
 
@@ -35,11 +41,10 @@ class Device(Protocol):
     multiprocessors: int
 
     def adopt(self, array: object) -> DeviceArray:
-        """A NumPy array, or any library's array on this GPU, as this device's kind of array.
-        Call it before `current()`, while each library's own stream is current."""
+        """A NumPy array, or any library's array on this GPU, as this device's kind of array."""
 
-    def current(self) -> contextlib.AbstractContextManager[None]:
-        """The context that the methods below need."""
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        """The context that the methods below need. It takes the library's current stream."""
 
     def stream(self) -> int:
         """The handle of the stream that kernels run on."""
@@ -96,6 +101,8 @@ class CupyDevice:
         self.multiprocessors = _multiprocessors(self.index)
 
     def adopt(self, array: object) -> DeviceArray:
+        if self._is_ready(array):
+            return array
         with self.cupy.cuda.Device(self.index):
             is_foreign = not isinstance(array, np.ndarray | self.cupy.ndarray)
             if is_foreign and hasattr(array, "__dlpack__"):
@@ -104,13 +111,17 @@ class CupyDevice:
             adopted: DeviceArray = self.cupy.asarray(array, order="C", blocking=True)
         return adopted
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        with self.cupy.cuda.Device(self.index):
-            yield
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        self._stream = self.find_stream()
+        context: contextlib.AbstractContextManager[object] = self.cupy.cuda.Device(self.index)
+        return context
+
+    def find_stream(self) -> CupyStream:
+        stream: CupyStream = self.cupy.cuda.get_current_stream(self.index)
+        return stream
 
     def stream(self) -> int:
-        return int(self.cupy.cuda.get_current_stream().ptr)
+        return self._stream.ptr
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         array: DeviceArray = self.cupy.empty(shape, dtype)
@@ -128,18 +139,26 @@ class CupyDevice:
         cooperative: bool = False,
     ) -> None:
         # CuPy passes a NumPy array of one element by value.
-        by_value = tuple(np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments)
-        function = _function(program, self.index, kernel)
-        function((blocks,), (program.threads,), by_value, enable_cooperative_groups=cooperative)
+        by_value = [np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments]
+        _function(program, self.index, kernel)(
+            (blocks,),
+            (program.threads,),
+            tuple(by_value),
+            stream=self._stream,
+            enable_cooperative_groups=cooperative,
+        )
 
     def read(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        host, stream = np.empty(count, dtype), self.cupy.cuda.get_current_stream()
-        runtime = self.cupy.cuda.runtime
+        host, runtime = np.empty(count, dtype), self.cupy.cuda.runtime
         runtime.memcpyAsync(
-            host.ctypes.data, address, host.nbytes, runtime.memcpyDeviceToHost, stream.ptr
+            host.ctypes.data, address, host.nbytes, runtime.memcpyDeviceToHost, self._stream.ptr
         )
-        stream.synchronize()
+        self._stream.synchronize()
         return host
+
+    def _is_ready(self, array: Any) -> TypeGuard[DeviceArray]:
+        is_here = isinstance(array, self.cupy.ndarray) and array.data.device_id == self.index
+        return bool(is_here and array.flags.c_contiguous)
 
 
 @functools.cache

@@ -27,14 +27,14 @@ PROGRAMS = (scheduler_program(SMALL_TILES), elements_program(SMALL_TILES))
 class CupyArray(np.ndarray):
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.ctypes.data)
+        return SimpleNamespace(ptr=self.ctypes.data, device_id=0)
 
 
 class StandInCupy:
     ndarray = CupyArray
 
     def __init__(self):
-        self.streams, self.used_streams = [0], set()
+        self.used_streams = set()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: 1,
             getDevice=lambda: 0,
@@ -46,8 +46,8 @@ class StandInCupy:
         self.cuda = SimpleNamespace(
             runtime=runtime,
             Device=lambda index: contextlib.nullcontext(),
-            Stream=SimpleNamespace(from_external=self.use_stream),
-            get_current_stream=lambda: SimpleNamespace(ptr=self.streams[-1], synchronize=list),
+            Stream=SimpleNamespace(from_external=self.from_external),
+            get_current_stream=lambda index: SimpleNamespace(ptr=0x3000, synchronize=list),
         )
 
     def empty(self, shape, dtype):
@@ -60,21 +60,18 @@ class StandInCupy:
         self.used_streams.add(stream)
         ctypes.memmove(destination, source, size)
 
-    @contextlib.contextmanager
-    def use_stream(self, foreign):
+    def from_external(self, foreign):
         version, handle = foreign.__cuda_stream__()
         assert version == 0
-        self.streams.append(handle)
-        yield
-        self.streams.pop()
+        return SimpleNamespace(ptr=handle, synchronize=list)
 
     def RawKernel(self, code, name, options):
         (program,) = (own for own in PROGRAMS if (own.source(), own.options) == (code, options))
 
-        def launch(grid, block, arguments, enable_cooperative_groups=False):
+        def launch(grid, block, arguments, stream, enable_cooperative_groups):
             assert (block, type(grid), type(arguments)) == ((program.threads,), tuple, tuple)
             assert all(type(each) is np.ndarray and each.size == 1 for each in arguments)
-            self.used_streams.add(self.streams[-1])
+            self.used_streams.add(stream.ptr)
             packed, seed = b"".join(each.tobytes() for each in arguments), ctypes.c_uint64()
             run = load(program, False, ())[f"launch_{name}"]
             assert not run(packed, *grid, enable_cooperative_groups, seed)
@@ -105,6 +102,13 @@ def assert_orders(device, keys):
 @pytest.mark.parametrize("edges", [100, 500, 1000])
 def test_cupy(cupy, edges, random):
     assert_orders(seam.CupyDevice(), random.integers(50, size=2 * edges)[::2])
+    assert cupy.used_streams == {0x3000}
+
+
+def test_only_a_strided_array_is_copied(cupy):
+    device, array = seam.CupyDevice(), np.arange(6).view(CupyArray)
+    assert device.adopt(array) is array
+    assert device.adopt(array[::2]).strides == (array.itemsize,)
 
 
 def test_torch_launches_and_reads_on_its_own_stream(cupy, monkeypatch, random):
