@@ -1,8 +1,9 @@
 """Compile a program as CuPy would, which needs no GPU."""
 
-import io
 import re
 from typing import NamedTuple
+
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 class Resources(NamedTuple):
@@ -12,25 +13,38 @@ class Resources(NamedTuple):
     shared_bytes: int
 
 
+def run_nvrtc(program, *options):
+    """The log and the PTX."""
+    from cuda.bindings import nvrtc
+
+    def output(get_size, get):
+        text = bytearray(get_size(handle)[1])
+        get(handle, text)
+        return text.decode()
+
+    _, handle = nvrtc.nvrtcCreateProgram(program.source().encode(), b"program.cu", 0, [], [])
+    options = [option.encode() for option in (*program.options, *ADDED_BY_CUPY, *options)]
+    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
+    log = output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    assert "warning" not in log, log
+    ptx = output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    nvrtc.nvrtcDestroyProgram(handle)
+    return log, ptx
+
+
 def compile_report(program, architecture):
     """What each kernel uses."""
-    from cuda.core import Program, ProgramOptions
-
-    options = ProgramOptions(
-        arch=architecture,
-        std="c++17",
-        device_int128=True,
-        ftz=True,
-        define_macro=[(name, str(value)) for name, value in program.macros],
-        ptxas_options="-v",
-        no_cache=True,
-    )
-    log = io.StringIO()
-    Program(program.source(), "c++", options).compile("cubin", logs=log)
-    assert "warning" not in log.getvalue(), log.getvalue()
+    log, _ = run_nvrtc(program, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache")
     pattern = (
         r"entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
         r".*?Used (\d+) registers(?:[^\n]*?(\d+) bytes smem)?"
     )
-    found = re.findall(pattern, log.getvalue(), re.DOTALL)
+    found = re.findall(pattern, log, re.DOTALL)
     return {name: Resources(*(int(text or 0) for text in numbers)) for name, *numbers in found}
+
+
+def kernel_ptx(program, architecture):
+    """Each kernel's instructions."""
+    _, ptx = run_nvrtc(program, f"-arch={architecture}")
+    return {text.partition("(")[0]: text for text in ptx.split(".entry ")[1:]}

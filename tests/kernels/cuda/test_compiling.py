@@ -1,10 +1,12 @@
+import re
+
 import pytest
 
 from bucketing_kernels.cuda.programs import SWEEP, Tuning, elements_program, scheduler_program
 from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_program
 
 from ...emulator.building import kernel_names
-from .nvrtc import compile_report
+from .nvrtc import compile_report, kernel_ptx
 
 pytestmark = pytest.mark.needs_dev_tools
 
@@ -43,3 +45,17 @@ def test_the_reducers(subject, architecture, variant):
     for width in widths:
         program = reducer_program(subject, variant._replace(width=width), Tuning())
         assert_compiles_without_spills(program, architecture)
+
+
+# The emulator has no caches, and its own `assert`. NVRTC has another compiler from 100 on.
+@pytest.mark.parametrize("architecture", ["compute_75", "compute_100"])
+def test_assertions_and_fences_are_compiled_in(architecture):
+    ranks = reducer_program("ranks", Variant(4, 1, 4, 4), Tuning())
+    kernels = {}
+    for program in (scheduler_program(Tuning()), elements_program(Tuning()), ranks):
+        kernels |= kernel_ptx(program, architecture)
+    checking = {name for name, ptx in kernels.items() if "__assertfail," in ptx}
+    assert checking == {"find_bounds", "order_in_grid", "lay_out_offsets", "put_in_slot_order"}
+    for name in ("order_in_grid", "lay_out_offsets", "rank_hubs"):
+        assert re.search(r"membar\.gl|fence\.\w+\.gpu", kernels[name])
+        assert "global.nc" not in kernels[name]  # No fence refreshes the read-only cache.
