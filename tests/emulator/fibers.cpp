@@ -26,7 +26,7 @@ uint64_t tallied_bytes, most_loads_of_a_thread;
 namespace {
 
 constexpr size_t STACK_BYTES = 64 * 1024;
-constexpr unsigned MOST_FIBERS = 132 * 512;  // A cooperative launch on an H100.
+constexpr unsigned MOST_FIBERS = 132 * 768;  // A cooperative launch on an H100.
 
 enum Waiting { IN_WARP, AT_BARRIER, ASLEEP, AT_EXIT };
 

@@ -50,6 +50,7 @@ struct Column {
   u64 width;
 };
 
+// It reads halves, so that no branch on the width keeps several loads from being in flight.
 DEVICE i64 load(Column column, u32 index) {
   const int* halves = (const int*)((const char*)column.data + index * column.width);
   int low = halves[0], high = halves[column.width / 8];

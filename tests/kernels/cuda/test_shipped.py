@@ -220,8 +220,8 @@ def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):
     assert runs[0] == runs[1] == runs[2]
 
 
-# Beyond the passes, a forward call clears the degrees and fills the nodes without edges. It
-# allocates the degrees, each result and what is kept, and the scratch for hubs.
+# A forward call also clears the degrees, and fills the nodes without edges, in a fold's last merge
+# if it has one. It allocates the degrees, each result and what is kept, and the scratch for hubs.
 @pytest.mark.parametrize(
     ("edges", "passes", "rank_launches"), [(100, 1, 2), (10_000, 2, 4), (20_000, 3, 4)]
 )
@@ -230,8 +230,8 @@ def test_launches_allocations_and_waits(edges, passes, rank_launches, random):
     values, weights = np.ones((99, 4), np.float32), np.ones((edges, 1), np.float32)
     scratch = int(passes > 1)
     for statistics, forward in (
-        ([SUM], (passes + 2, 2 + scratch, 0)),
-        ([MEAN, MIN, MAX, STD], (passes + 2, 8 + scratch, 0)),
+        ([SUM], (1 + max(passes, 2), 2 + scratch, 0)),
+        ([MEAN, MIN, MAX, STD], (1 + max(passes, 2), 8 + scratch, 0)),
         ([MEDIAN], (rank_launches + 2, 3 + scratch, 0)),
     ):
         costs = []

@@ -32,12 +32,16 @@ class FoldPasses:
         merging_kernel: str,
         job: ReduceJob | BackwardJob | SoftmaxJob,
         scratch: dict[str, int],
+        last_items: int = 0,
     ) -> None:
+        """The last merge gets threads for at least `last_items`."""
         kernel, wholes, piece_bits, pieces = first_kernel, job.layout.rows, 0, 0
         for bits in self.chunk_bits:
             chunks = scratch.get(f"pieces_{bits}", 0)
             own = FoldPass(self.columns, piece_bits, bits, pieces, chunks)
             items = ((self.slots >> bits) + wholes) * max(self.columns, 1)
+            if self.may_have_hubs and bits == self.chunk_bits[-1]:
+                items = max(items, last_items)
             self.space.launch_over(items, program, kernel, job, own)
             kernel, wholes = merging_kernel, self.slots >> (bits + 1)
             piece_bits, pieces = bits, chunks

@@ -154,6 +154,8 @@ DEVICE void fold_messages(const ReduceJob& job, const FoldPass& pass) {
 template <class State>
 DEVICE void merge_pieces(const ReduceJob& job, const FoldPass& pass) {
   fold_pass<StatisticsFold<State>, false>(job, pass);
+  bool is_last_pass = job.layout.slots >> pass.chunk_bits < 2;
+  if (is_last_pass) write_fill(job);
 }
 
 KERNEL(2) fold_sums(ReduceJob job, FoldPass pass) { fold_messages<Sum>(job, pass); }

@@ -15,7 +15,8 @@ DEVICE void write_degrees(const ReduceJob& job) {
   }
 }
 
-KERNEL(1) fill_idle_nodes(ReduceJob job) {
+// Part of a later kernel.
+DEVICE void write_fill(const ReduceJob& job) {
   const StatisticList& statistics = job.statistics;
   u64 features = job.messages.features, columns = features / WIDTH;
   Pack<Real> fill;
@@ -28,3 +29,5 @@ KERNEL(1) fill_idle_nodes(ReduceJob job) {
     }
   }
 }
+
+KERNEL(1) fill_idle_nodes(ReduceJob job) { write_fill(job); }

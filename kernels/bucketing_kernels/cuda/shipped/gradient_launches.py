@@ -66,7 +66,8 @@ def reduce_backward(
 
     of_values = allocate(values, by_source is None) if for_values else None
     of_weights = allocate(weights, True) if for_weights and weights is not None else None
-    for job.statistics in statistic_lists(space, arrays, degrees):
+    for some_statistics in statistic_lists(space, arrays, degrees):
+        job.statistics = some_statistics
         if of_values is not None:
             job.gradients = space.address(of_values)
             _return_to_values(space, program, job, variant)

@@ -180,7 +180,8 @@ DEVICE void find_weight_gradients(const BackwardJob& job) {
       u64 source = slot, edge = slot;
       if (layout.starts) {
         row += (u32)layout.starts[row + 1] <= slot;
-        source = layout.nodes[row], edge = layout.edges[slot];
+        source = layout.nodes[row];
+        edge = layout.edges[slot];
       }
       u64 entry = edge * messages.heads + head;
       Real weight = messages.weights[entry], dot = 0;

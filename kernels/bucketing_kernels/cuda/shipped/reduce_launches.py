@@ -55,9 +55,11 @@ def reduce(
     space.fill(space.address(reduced.degrees), num_nodes, ids.type(0))
     narrow = Variant(floats.itemsize, 1, ids.itemsize, ids.itemsize)
     wide = narrow._replace(width=column_width(job.messages, folds, floats.itemsize))
-    for job.statistics in statistic_lists(space, folds, reduced.degrees):
+    for some_folds in statistic_lists(space, folds, reduced.degrees):
+        job.statistics = some_folds
         _fold(space, job, wide)
-    for job.statistics in statistic_lists(space, ranks, reduced.degrees):
+    for some_ranks in statistic_lists(space, ranks, reduced.degrees):
+        job.statistics = some_ranks
         _rank(space, job, narrow)
     if not statistics:  # The degrees are still wanted.
         job.statistics = StatisticList(degrees=space.address(reduced.degrees))
@@ -77,8 +79,10 @@ def _fold(space: Workspace, job: ReduceJob, variant: Variant) -> None:
     columns = job.messages.features // variant.width
     state_bytes = packs * variant.width * variant.real_bytes
     passes = FoldPasses(space, job.layout.slots, columns, state_bytes)
-    passes.launch(program, f"fold_{state}", f"merge_{state}", job, space.carve(**passes.sizes))
-    space.launch_over(job.statistics.num_nodes * columns, program, "fill_idle_nodes", job)
+    scratch, to_fill = space.carve(**passes.sizes), job.statistics.num_nodes * columns
+    passes.launch(program, f"fold_{state}", f"merge_{state}", job, scratch, to_fill)
+    if not passes.may_have_hubs:  # Otherwise the last merge has filled them.
+        space.launch_over(to_fill, program, "fill_idle_nodes", job)
 
 
 def _rank(space: Workspace, job: ReduceJob, variant: Variant) -> None:
@@ -94,7 +98,8 @@ def _rank(space: Workspace, job: ReduceJob, variant: Variant) -> None:
         threads = slots // FEWEST_KEYS_OF_A_LANE * features
         space.launch_over(min(threads, waves), program, "rank_middle_nodes", job)
 
-    if mailboxes := min(slots // (2 * tuning.rank_chunk), job.layout.rows) * features:
+    most_hubs = min(slots // (2 * tuning.rank_chunk), job.layout.rows)
+    if mailboxes := most_hubs * features:
         parts = space.carve(
             arrivals=4,
             unfinished=4,

@@ -123,12 +123,13 @@ struct Hubs {
   }
 
   DEVICE void clear_counts(u64 number) const {
+#pragma unroll 1  // Here and below, more unrolling would take registers from other blocks.
     for (u32 digit = 0; digit <= DIGITS; digit++) count(digit, number) = 0;
   }
 
   DEVICE Search with_next_digit(Search search, u64 number) const {
     u32 before = search.below, chosen = 0;
-#pragma unroll 16
+#pragma unroll 8
     for (u32 digit = 0; digit < DIGITS; digit++) {
       u32 own = count(digit, number);
       if (before <= search.rank) {

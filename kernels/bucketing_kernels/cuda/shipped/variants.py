@@ -38,7 +38,7 @@ class Variant(NamedTuple):
     @property
     def hub_blocks(self) -> int:
         """How many blocks of `rank_hubs` a multiprocessor has registers for."""
-        return 2 if self.real_bytes == 4 else 1
+        return 3 if self.real_bytes == 4 else 2
 
 
 @functools.cache
