@@ -8,6 +8,7 @@ from torch_geometric import EdgeIndex, Index
 
 from bucketing.arrays.torch_device import TorchDevice
 from bucketing_kernels.cuda.target import CudaTarget
+from bucketing_kernels.reducers.contract import Messages, Statistic
 
 from ...emulator import emulated_torch_device
 
@@ -132,3 +133,25 @@ def test_a_layout_in_a_cuda_graph(edges, random):
         index.copy_(torch.from_numpy(ids))
         graph.replay()
         assert np.array_equal(layout.edges.cpu(), np.lexsort((ids, np.bincount(ids)[ids])))
+
+
+@pytest.mark.gpu
+def test_reducers_in_a_cuda_graph():
+    device, graph = TorchDevice(), torch.cuda.CUDAGraph()
+    layout = lay_out(device, torch.arange(50_000, device="cuda") % 5)
+    values = torch.zeros(50_000, 8, device="cuda")
+
+    def reduce():
+        statistics = [Statistic("max"), Statistic("median")]
+        messages = Messages(layout, layout.edges, values, None)
+        with device.current():
+            return CudaTarget(device).reduce(statistics, messages, 5, 0, False).results
+
+    reduce()  # Compiles.
+    with torch.cuda.graph(graph):
+        largest, median = reduce()
+    for _ in range(2):
+        mailboxes = values.normal_().view(-1, 5, 8)
+        graph.replay()
+        assert torch.equal(largest, mailboxes.amax(0))
+        assert torch.equal(median, mailboxes.median(0).values)
