@@ -9,6 +9,7 @@ from .measuring import machine, print_table
 
 SUITES = {
     "cpu": "cpu.run",
+    "building": "cpu.building",
     "reading": "reading.run",
     "startup": "startup.run",
     "commands": "commands.run",

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import bucketing
@@ -11,7 +12,7 @@ from bucketing_kernels.ordering import is_dense
 from tests import dgl_oracle
 
 from . import recipes
-from .measuring import FUNCTIONS, equal_to, median_ms, peak_bytes
+from .measuring import FUNCTIONS, equal_to, in_turns, median_ms, peak_bytes
 from .workloads import SHAPES, Workload, node_count
 
 REAL_GRAPHS = (
@@ -99,3 +100,22 @@ def compare(label, job, arguments, library):
         "fallback / NumPy": fallback_ms / recipes_ms["NumPy"],
         "bytes an edge": peak_bytes(ours) / len(keys),
     }
+
+
+def building(options):
+    """`Schedule` beside the function that it stands on."""
+    for edges in (10_000, 100_000, 10**6, 10**7):
+        index, nodes = Workload("power law", edges).arguments()[1], node_count(edges)
+        ptr = np.concatenate([[0], np.bincount(index, minlength=nodes).cumsum()])
+        for library, convert in (("NumPy", np.asarray), ("torch", torch.from_numpy)):
+            if options.wants(library, edges):
+                calls = {
+                    "degree_bucketing": partial(bucketing.degree_bucketing, None, convert(index)),
+                    "Schedule": partial(bucketing.Schedule, convert(index), nodes),
+                    "from_ptr": partial(bucketing.Schedule.from_ptr, convert(ptr)),
+                }
+                times = in_turns(calls)
+                ratio = {
+                    "Schedule / degree_bucketing": times["Schedule"] / times["degree_bucketing"]
+                }
+                yield {"library": library, "edges": edges} | times | ratio

@@ -116,7 +116,7 @@ def _run_on_gpu(edges: Edges[Any], gpu: int | None) -> Ordering[Any]:
     from bucketing_kernels.cuda.pipeline import order_edges
 
     device = open_device(edges.keys, gpu)
-    edges = _move(edges, device.adopt)  # First, while each library's own stream is current.
+    edges = _move(edges, device.adopt)
     with device.current():
         *arrays, columns = ordering = order_edges(edges, device)
         if gpu is None:

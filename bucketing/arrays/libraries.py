@@ -125,6 +125,7 @@ def _to_jax(array: Any, like: Any) -> Any:
             "jax.config.update('jax_enable_x64', True) first"
         )
     if not isinstance(array, np.ndarray) and array.size:
-        return jax.numpy.from_dlpack(array)
+        with array.device:  # JAX waits for the stream of the current device.
+            return jax.numpy.from_dlpack(array)
     devices = list(like.devices())
     return jax.device_put(to_host(array), devices[0] if len(devices) == 1 else None)

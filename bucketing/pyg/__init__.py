@@ -8,9 +8,17 @@ except ImportError as error:
 
 from ..reducing.schedule import Schedule
 from .aggregation import BucketAggregation
+from .fusion import Fusion, fuse, fusion_report
 from .recurrent import GRUAggregation, LSTMAggregation
 from .recurrent import LastState as _LastState  # noqa: F401  The name in the pickles of 0.2.0.
 
-__all__ = ["BucketAggregation", "GRUAggregation", "LSTMAggregation"]
+__all__ = [
+    "BucketAggregation",
+    "Fusion",
+    "GRUAggregation",
+    "LSTMAggregation",
+    "fuse",
+    "fusion_report",
+]
 
 torch.serialization.add_safe_globals([Schedule])  # Loading one checks all that it holds.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch_geometric.nn import aggr
+from torch_geometric.nn.aggr.fused import FusedAggregation
 
 # Each of these gives a node a result that depends on its own messages alone.
 TREAT_NODES_ALONE = (
@@ -12,7 +13,7 @@ TREAT_NODES_ALONE = (
     *(aggr.MedianAggregation, aggr.QuantileAggregation, aggr.SortAggregation),
     *(aggr.AttentionalAggregation, aggr.DeepSetsAggregation, aggr.MLPAggregation, aggr.Set2Set),
     *(aggr.SetTransformerAggregation, aggr.GraphMultisetTransformer),
-    *(aggr.MultiAggregation, aggr.DegreeScalerAggregation),
+    *(aggr.MultiAggregation, FusedAggregation, aggr.DegreeScalerAggregation),
 )
 READ_THEIR_PADDING = "its result depends on the largest degree in the batch"
 REASONS = {
@@ -53,6 +54,6 @@ def on_mailbox(aggregation: aggr.Aggregation, mailbox: Tensor) -> Tensor:
 
 def without_messages(aggregation: aggr.Aggregation, messages: Tensor) -> Tensor:
     """The row of an isolated node, which need not be zeros."""
-    one = messages.new_ones(1, *messages.shape[1:])
-    index = torch.zeros(1, dtype=torch.long, device=messages.device)
-    return aggregation(one, index, dim_size=2, dim=0)[1]
+    others = messages.new_ones(2, *messages.shape[1:])  # With one, PyG's quantiles fail.
+    index = torch.zeros(2, dtype=torch.long, device=messages.device)
+    return aggregation(others, index, dim_size=2, dim=0)[1]

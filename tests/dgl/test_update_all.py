@@ -1,8 +1,10 @@
+import pickle
+
 import pytest
 import torch
 
 from bucketing import Schedule, reducers
-from bucketing.dgl import TensorGraph, update_all
+from bucketing.dgl import TensorGraph, fused, multi_update_all, pull, send_and_recv, update_all
 
 from ..dgl_oracle import import_dgl
 from ..processes import run_code
@@ -16,6 +18,14 @@ def message(edges):
     return {
         "m": edges.src["h"] * edges.data["w"] + position,
         "e": (edges.src["h"] * edges.dst["g"]).sum(1),
+    }
+
+
+def scored(edges):
+    """Without `edges.edges()`, which fails in DGL's own `pull`."""
+    return {
+        "m": edges.src["h"] * edges.data["w"],
+        "e": edges.dst["g"].sum(1) * edges.src["h"][:, 0],
     }
 
 
@@ -90,8 +100,9 @@ def test_no_edges(features):
 def test_mistakes_are_named(graph, features):
     built_in, ours = import_dgl().function, make("tensors", graph, features)
     for functions, options, text in (
-        ((message, built_in.sum("m", "g")), {}, "'sum' needs a DGL graph"),
-        ((built_in.copy_e("w", "m"), last), {}, "'copy_e' needs a DGL graph"),
+        ((message, built_in.sum("n", "g")), {}, "reads the message 'n'"),
+        ((message, "sum"), {}, "one of dgl.function"),
+        ((message, last), {"etype": "to"}, "leave etype out"),
         ((message, reducers.median), {}, "wrap the reducer"),
         ((message, last, lambda nodes: {"g": torch.ones(2)}), {}, "'g' has 2 rows, not 30"),
         ((message, last), {"schedule": Schedule(graph[0], 30)}, "but in the schedule to node"),
@@ -114,3 +125,112 @@ def test_without_dgl():
         print(graph.ndata["h"].tolist())
     """
     assert run_code(code).splitlines() == ["[0, 0, 3]", "[1, 2, 4]"]
+
+
+@pytest.mark.parametrize("kind", ["graph", "int32", "tensors"])
+@pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])
+def test_built_in_reducers(kind, name, graph, features):
+    built_in, scalars = import_dgl().function, torch.randn(120, 1, dtype=torch.float64)
+    inputs = [*features, scalars.requires_grad_()]
+    for send in (
+        built_in.copy_u("h", "m"),
+        built_in.copy_e("w", "m"),
+        built_in.u_mul_e("h", "s", "m"),
+        built_in.e_mul_u("s", "h", "m"),
+        built_in.u_mul_e("h", "w", "m"),
+        built_in.u_sub_v("h", "g", "m"),
+        built_in.e_dot_v("w", "g", "m"),
+        message,
+    ):
+        ours, theirs = (make(own, graph, features) for own in (kind, "graph"))
+        ours.edata["s"] = theirs.edata["s"] = scalars
+        update_all(ours, message_func=send, reduce_func=getattr(built_in, name)("m", "out"))
+        theirs.update_all(send, getattr(built_in, name)("m", "out"))
+        both = [own.ndata["out"] + sum(0 * each.sum() for each in inputs) for own in (ours, theirs)]
+        assert_same_with_gradients(*both, inputs)
+
+
+@pytest.mark.parametrize("kind", ["graph", "bipartite", "tensors"])
+def test_pull_and_send_and_recv(kind, graph, features):
+    built_in = import_dgl().function
+    for functions in (
+        (built_in.copy_u("h", "m"), last),
+        (built_in.u_add_e("h", "w", "m"), built_in.mean("m", "new")),
+        (scored, attend, lambda nodes: {"g": nodes.data["g"] * nodes.nodes()[:, None]}),
+    ):
+        for function, chosen in (
+            (pull, [5, 0, 1, 17]),
+            (send_and_recv, [90, 3, 4, 50, 7]),
+            (pull, []),
+        ):
+            ours, theirs = (
+                make(own, graph, features) for own in (kind, kind.replace("tensors", "graph"))
+            )
+            function(ours, chosen, *functions)
+            getattr(theirs, function.__name__)(chosen, *functions)
+            torch.testing.assert_close(dict(ours.dstdata), dict(theirs.dstdata))
+    with pytest.raises(IndexError, match="v holds 30"):
+        pull(ours, [30], message, last)
+
+
+def make_heterograph(graph, features):
+    src, dst = map(torch.tensor, graph)
+    edges = {
+        ("a", "likes", "b"): (src[:50], dst[:50]),
+        ("b", "knows", "b"): (src[50:], dst[50:]),
+        ("b", "owns", "a"): (dst[:9], src[:9]),
+    }
+    made = import_dgl().heterograph(edges, {"a": 30, "b": 30})
+    made.ndata["h"] = {"a": features[0], "b": features[1]}
+    return made
+
+
+def test_several_edge_types(graph, features):
+    built_in = import_dgl().function
+    send, largest = built_in.copy_u("h", "m"), built_in.max("m", "g")
+    by_type = {"likes": (send, last), "knows": (send, built_in.sum("m", "g")), "owns": (send, last)}
+    calls = [
+        (update_all, (send, last), {"etype": "likes"}),
+        (update_all, (send, largest), {}),
+        (multi_update_all, (dict.fromkeys(by_type, (send, largest)), "max"), {}),
+        (multi_update_all, (by_type, sum, lambda nodes: {"h": nodes.data["g"] * 2}), {}),
+        *((multi_update_all, (by_type, name), {}) for name in ("sum", "mean", "min", "stack")),
+    ]
+    for function, arguments, options in calls:
+        ours, theirs = (make_heterograph(graph, features) for _ in range(2))
+        function(ours, *arguments, **options)
+        getattr(theirs, function.__name__)(*arguments, **options)
+        for kind in "ab":
+            torch.testing.assert_close(dict(ours.nodes[kind].data), dict(theirs.nodes[kind].data))
+    with pytest.raises(ValueError, match="several edge types"):
+        update_all(ours, send, last)
+
+
+@pytest.mark.parametrize("name", ["GraphConv", "SAGE mean", "SAGE pool", "SAGE lstm", "GAT", "GIN"])
+def test_stock_layers_under_fused(name, graph, features, monkeypatch):
+    dgl = import_dgl()
+    nn = pytest.importorskip("dgl.nn.pytorch")
+    layer = {
+        "GraphConv": lambda: nn.GraphConv(3, 4),
+        "GAT": lambda: nn.GATConv(3, 4, 2),
+        "GIN": lambda: nn.GINConv(torch.nn.Linear(3, 4), "max"),
+    }.get(name, lambda: nn.SAGEConv(3, 4, name.split()[1]))().double()
+    made, x = dgl.add_self_loop(make("graph", graph, features)), features[0]
+    expected = layer(made, x)
+    monkeypatch.setattr(dgl.core, "message_passing", None)
+    with fused(made):
+        assert_same_with_gradients(layer(made, x), expected, [x, *layer.parameters()])
+        assert type(pickle.loads(pickle.dumps(made))) is dgl.DGLGraph
+    assert type(made) is dgl.DGLGraph
+
+
+def test_as_a_method_of_dgls_graph_whose_edges_change(monkeypatch):
+    dgl = import_dgl()
+    monkeypatch.setattr(dgl.DGLGraph, "update_all", update_all)
+    made, found = dgl.graph(([0], [1])), []
+    made.ndata["h"] = torch.tensor([1.0, 2.0])
+    for _ in range(2):
+        made.update_all(dgl.function.copy_u("h", "m"), dgl.function.sum("m", "out"))
+        found.append(made.ndata["out"].tolist())
+        made.add_edges([1], [1])
+    assert found == [[0, 1], [0, 3]]

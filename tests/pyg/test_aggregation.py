@@ -1,9 +1,9 @@
 import pytest
 import torch
-from torch_geometric.nn import MessagePassing, SAGEConv
+from torch_geometric.nn import MLP, MessagePassing, SAGEConv, aggr
 
 from bucketing import Schedule, reducers
-from bucketing.pyg import BucketAggregation, GRUAggregation, LSTMAggregation
+from bucketing.pyg import BucketAggregation, GRUAggregation, LSTMAggregation, recurrent
 from examples import graphsage
 
 from ..reducing.loops import assert_same_with_gradients, loop_reduce
@@ -158,3 +158,93 @@ def test_reset_parameters_and_no_edges():
 def test_the_example_learns(minibatches, epochs):
     # A node's own features allow 55% at best.
     assert graphsage.train(minibatches, epochs, workers=0) > 0.75
+
+
+@pytest.mark.parametrize("kind", [LSTMAggregation, GRUAggregation])
+def test_both_directions_end_at_the_nodes_own_messages(kind, graph):
+    aggregation = kind(4, 5, num_layers=2, max_waste=3, bidirectional=True, bias=False).double()
+    x, index = torch.randn(120, 4, dtype=torch.float64, requires_grad=True), torch.tensor(graph[1])
+
+    def final_states(mailbox):
+        state = aggregation.fn.network(mailbox.transpose(0, 1))[1]
+        return (state[0] if kind is LSTMAggregation else state)[-2:].reshape(1, -1)
+
+    out, expected = aggregation(x, index, dim_size=30), loop_reduce(final_states, x, index, 30)
+    assert_same_with_gradients(out, expected, [x, *aggregation.parameters()])
+
+
+def test_a_long_sequence_goes_in_several_calls(graph, monkeypatch):
+    aggregation, x, index = LSTMAggregation(4, 5), torch.randn(120, 4), torch.tensor(graph[1])
+    expected, lengths = aggregation(x, index), []
+    monkeypatch.setattr(recurrent, "MOST_STEPS", 7)
+    aggregation.fn.network.register_forward_pre_hook(
+        lambda _, inputs: lengths.append(len(inputs[0]))
+    )
+    torch.testing.assert_close(aggregation(x, index), expected)
+    assert max(lengths) == 7
+
+
+def test_a_given_schedule_is_padded_once(graph, monkeypatch):
+    index, x, calls = torch.tensor(graph[1]), torch.randn(120, 4), []
+    aggregation, padded = LSTMAggregation(4, 5, schedule=Schedule(index)), Schedule.padded
+    monkeypatch.setattr(Schedule, "padded", lambda *both: calls.append(1) or padded(*both))
+    with torch.inference_mode():
+        expected = aggregation(x, index)
+    aggregation(x, index).sum().backward()
+    torch.testing.assert_close(aggregation(x, index), expected)
+    assert calls == [1]
+
+
+def test_a_weighted_median_in_a_layer():
+    def weighted_median(mailbox, scale, weights):
+        ranked, order = mailbox.sort(1)
+        reached = weights[..., None].expand_as(order).gather(1, order).cumsum(1)
+        middle = (reached < reached[:, -1:] / 2).sum(1, keepdim=True)
+        return ranked.gather(1, middle)[:, 0] * scale
+
+    x, index = torch.tensor([[1.0], [9.0], [5.0], [2.0]]), torch.tensor([0, 0, 0, 1])
+    data = {"edge_data": torch.tensor([1.0, 5, 1, 1]), "node_data": torch.tensor([[1.0], [10.0]])}
+    assert BucketAggregation(weighted_median)(x, index, **data).tolist() == [[9], [20]]
+
+
+PER_NODE = {
+    "mul": aggr.MulAggregation,
+    "softmax": lambda: aggr.SoftmaxAggregation(learn=True),
+    "quantile": lambda: aggr.QuantileAggregation([0.25, 0.5], fill_value=3),
+    "sort": lambda: aggr.SortAggregation(3),
+    "set transformer": lambda: aggr.SetTransformerAggregation(4, heads=2, layer_norm=True),
+    "multiset": lambda: aggr.GraphMultisetTransformer(4, 2),
+    "deep sets": lambda: aggr.DeepSetsAggregation(torch.nn.Linear(4, 3), torch.nn.Linear(3, 2)),
+    "attention": lambda: aggr.AttentionalAggregation(torch.nn.Linear(4, 1)),
+    "set2set": lambda: aggr.Set2Set(4, 2),
+    "mlp": lambda: aggr.MLPAggregation(4, 2, 50, num_layers=1),
+    "scalers": lambda: aggr.DegreeScalerAggregation(
+        ["max", "std"], ["linear"], torch.tensor([1, 2])
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PER_NODE)
+def test_pygs_own_aggregations_isolated_nodes_included(name, graph):
+    theirs, index = PER_NODE[name]().double(), torch.tensor(graph[1]) - 1
+    x, order = (
+        torch.randn(120, 4, dtype=torch.float64, requires_grad=True),
+        index.argsort(stable=True),
+    )
+    expected = theirs(x[order], index[order], dim_size=30)
+    assert_same_with_gradients(BucketAggregation(theirs)(x, index, dim_size=30), expected, x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: aggr.LSTMAggregation(2, 2),
+        lambda: aggr.MultiAggregation(["sum", aggr.GRUAggregation(2, 2)]),
+        lambda: aggr.LCMAggregation(2, 2),
+        lambda: aggr.EquilibriumAggregation(2, 2, [2]),
+        lambda: aggr.DeepSetsAggregation(MLP([2, 2, 2])),
+    ],
+)
+def test_those_that_mix_nodes_are_refused(make):
+    with pytest.raises(TypeError, match="treats each node alone"):
+        BucketAggregation(make())

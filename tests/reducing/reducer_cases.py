@@ -91,9 +91,10 @@ def awkward_values(random, shape, name):
     return torch.tensor(x)
 
 
+PUBLIC = [statistic for statistic in STATISTICS if statistic.kind in reducers.__all__]
 SHIPPED = [
     getattr(reducers, kind)(setting) if setting else getattr(reducers, kind)
-    for kind, setting in STATISTICS
+    for kind, setting in PUBLIC
 ]
 
 

@@ -8,10 +8,10 @@ import torch
 
 from bucketing import Schedule, reducers
 
-from ..kernels.reducers.reference import STATISTICS, loop_over_nodes
+from ..kernels.reducers.reference import loop_over_nodes
 from ..processes import run_code
 from .loops import assert_same_with_gradients, host, loop_reduce
-from .reducer_cases import SHIPPED, TWINS, softmax_by_node
+from .reducer_cases import PUBLIC, SHIPPED, TWINS, softmax_by_node
 from .test_schedule import FORMS
 
 
@@ -25,7 +25,7 @@ def test_a_list_of_reducers_with_heads_and_weights(array, graph, random):
         plain.with_gather(array(src)).reduce(SHIPPED, array(x), **options),
         plain.reduce(SHIPPED, array(x[src]), **options),
     ):
-        for statistic, result in zip(STATISTICS, results, strict=True):
+        for statistic, result in zip(PUBLIC, results, strict=True):
             expected, _ = loop_over_nodes(statistic, messages, dst, 30, 7, np.ones((30, 15)))
             assert type(result) is type(array(x))
             np.testing.assert_allclose(host(result), expected.reshape(30, 3, 5), atol=1e-5)

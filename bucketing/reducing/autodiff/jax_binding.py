@@ -67,19 +67,21 @@ class JaxBinding(Binding):
 
 
 def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        specs = [jax.ShapeDtypeStruct(*spec) for spec in kernel.specs(arrays, *settings)]
-        callback = _Callback(kernel, settings)
-        return list(buffer_callback(callback, specs, vmap_method="sequential")(*arrays))
-    like = next((array for array in arrays if isinstance(array, jax.Array)), None)
-    view = as_cupy if like is not None and is_on_cuda(like) else np.asarray
+    own = [array for array in arrays if isinstance(array, jax.Array)]
+    if any(isinstance(array, jax.core.Tracer) for array in own):
+        return _call_back(kernel, arrays, settings)
     with jax.ensure_compile_time_eval():  # What is known stays known, even inside jit.
-        like = jnp.zeros(0) if like is None else like
-        views = [
-            array if array is None or isinstance(array, np.ndarray) else view(array)
-            for array in arrays
-        ]
+        like = own[0] if own else jnp.zeros(0)
+        if is_on_cuda(like):  # On JAX's stream, so that it reuses no memory too early.
+            return _call_back(kernel, arrays, settings)
+        views = [None if array is None else np.asarray(array) for array in arrays]
         return restore(run_on_target(kernel.run, views, settings), like)
+
+
+def _call_back(kernel: KernelCall, arrays: Arrays, settings: tuple[Any, ...]) -> list[Array]:
+    specs = [jax.ShapeDtypeStruct(*spec) for spec in kernel.specs(arrays, *settings)]
+    callback = _Callback(kernel, settings)
+    return list(buffer_callback(callback, specs, vmap_method="sequential")(*arrays))
 
 
 class _Callback:

@@ -11,7 +11,18 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias
 from ..ordering import ArrayT
 
 Kind: TypeAlias = Literal[
-    "sum", "mean", "min", "max", "var", "std", "median", "quantile", "topk_sum", "trimmed_mean"
+    "sum",
+    "mean",
+    "min",
+    "max",
+    "var",
+    "std",
+    "median",
+    "quantile",
+    "topk_sum",
+    "trimmed_mean",
+    "lower",
+    "higher",
 ]
 
 UNUSED = -1
@@ -61,6 +72,8 @@ class Statistic(NamedTuple):
     - `topk_sum`: the sum of the ranks from `max(n - setting, 0)` on.
     - `trimmed_mean`: with `cut = int(setting * n)` in float64, the mean of the ranks from `cut` to
       `n - 1 - cut`.
+    - `lower`, `higher`: rank `floor(p)` or `ceil(p)`, whether or not any message is NaN. These
+      are what PyG's quantiles are made of.
     """
 
     kind: Kind
@@ -91,6 +104,8 @@ KEPT_COUNTS: dict[Kind, tuple[int, int]] = {
     "quantile": (2, 0),
     "topk_sum": (1, 1),
     "trimmed_mean": (2, 2),
+    "lower": (1, 0),
+    "higher": (1, 0),
 }
 
 

@@ -186,6 +186,8 @@ def _reduce_mailbox(
     if kind in ("topk_sum", "trimmed_mean"):
         used = np.take_along_axis(mailbox, order[:, first : last + 1], axis=1)
         return weight * used.sum(1, np.float64), places, list(map(at, places))
+    if kind in ("lower", "higher"):
+        return at(places[0]), places, []
     nan_place = is_nan.argmax(1) if kind == "median" else order[:, -1]
     places = [np.where(is_nan.any(1), nan_place, place) for place in places]
     low, high = map(at, places)

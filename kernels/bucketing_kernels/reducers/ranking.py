@@ -4,8 +4,15 @@ import math
 
 from .contract import Kind
 
-ORDER_STATISTICS: tuple[Kind, ...] = ("median", "quantile", "topk_sum", "trimmed_mean")
-MEDIAN, QUANTILE, TOPK_SUM, TRIMMED_MEAN = range(len(ORDER_STATISTICS))
+ORDER_STATISTICS: tuple[Kind, ...] = (
+    "median",
+    "quantile",
+    "topk_sum",
+    "trimmed_mean",
+    "lower",
+    "higher",
+)
+MEDIAN, QUANTILE, TOPK_SUM, TRIMMED_MEAN, LOWER, HIGHER = range(len(ORDER_STATISTICS))
 
 
 def ranks_in_use(rule: int, setting: float, degree: int) -> tuple[int, int, float]:
@@ -16,6 +23,10 @@ def ranks_in_use(rule: int, setting: float, degree: int) -> tuple[int, int, floa
     if rule == QUANTILE:
         position = setting * (degree - 1)
         return math.floor(position), math.ceil(position), position - math.floor(position)
+    if rule in (LOWER, HIGHER):
+        position = setting * (degree - 1)
+        rank = math.floor(position) if rule == LOWER else math.ceil(position)
+        return rank, rank, 1.0
     if rule == TOPK_SUM:
         return int(max(degree - setting, 0.0)), degree - 1, 1.0
     cut = int(setting * degree)

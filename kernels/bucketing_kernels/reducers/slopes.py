@@ -28,7 +28,7 @@ def slopes(
     weight = xp.ones_like(degrees)
     if kind == "mean":
         weight = 1 / degrees
-    elif kind in ("min", "max", "median"):
+    elif kind in ("min", "max", "median", "lower", "higher"):
         weight = weight * (chosen[0] == edges)
     elif kind == "quantile":
         share = setting * (degrees - 1) % 1

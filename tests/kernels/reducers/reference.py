@@ -14,6 +14,8 @@ STATISTICS = [
     Statistic("quantile", 0.375),
     Statistic("topk_sum", 3),
     Statistic("trimmed_mean", 0.25),
+    Statistic("lower", 0.875),
+    Statistic("higher", 0.875),
 ]
 
 
@@ -34,6 +36,10 @@ def one_node(statistic, messages):
     if kind in ("min", "max", "median"):
         best = {"min": order[0], "max": messages.argmax(), "median": order[(count - 1) // 2]}[kind]
         chosen = nans[0] if len(nans) else best
+        slopes[chosen] = 1
+        return messages[chosen], slopes
+    if kind in ("lower", "higher"):
+        chosen = order[(math.floor if kind == "lower" else math.ceil)(setting * (count - 1))]
         slopes[chosen] = 1
         return messages[chosen], slopes
     if kind == "quantile":

@@ -27,6 +27,8 @@ RETURN_KERNELS: dict[Kind | None, str] = {
     "min": "return_chosen",
     "max": "return_chosen",
     "median": "return_chosen",
+    "lower": "return_chosen",
+    "higher": "return_chosen",
 }
 
 

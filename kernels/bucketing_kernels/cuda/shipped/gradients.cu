@@ -52,7 +52,7 @@ DEVICE Slopes slopes_of(const BackwardJob& job, u32 slot, u32 column, Pack<Real>
     if (kind == SUM || kind == MEAN) {
       Real share = kind == SUM ? 1 : Real(1) / degree;
       EACH(at, WIDTH) slopes.add(at, true, upstream.at[at] * share);
-    } else if (kind == MIN || kind == MAX || kind == MEDIAN) {
+    } else if (kind == MIN || kind == MAX || is_one_rank(kind)) {
       Pack<NodeIndex> chosen = at_node(statistic.edges, 0);
       NodeIndex edge = own_edge();
       EACH(at, WIDTH) slopes.add(at, edge == chosen.at[at], upstream.at[at]);

@@ -56,7 +56,7 @@ DEVICE void write_ranked(const ReduceJob& job, const StatisticArrays& statistic,
   u32 kind = statistic.kind;
   Ranks ranks = ranks_of(statistic, mailbox.row.degree, 0);
   Real lowest = message_of(low.key), highest = message_of(high.key), result = sum;
-  if (kind == MEDIAN) result = lowest;
+  if (is_one_rank(kind)) result = lowest;
   if (kind == QUANTILE) result = interpolated(lowest, highest, ranks.share);
   if (kind == TRIMMED_MEAN) result = sum / (ranks.high - ranks.low + 1);
 

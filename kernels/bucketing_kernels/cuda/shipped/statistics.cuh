@@ -3,7 +3,9 @@
 typedef NODE_INDEX NodeIndex;  // The type of the forward pass's layout.
 
 // In the order of `KINDS`.
-enum Kind { SUM, MEAN, MIN, MAX, VAR, STD, MEDIAN, QUANTILE, TOPK_SUM, TRIMMED_MEAN, ANY_KIND };
+enum Kind {
+  SUM, MEAN, MIN, MAX, VAR, STD, MEDIAN, QUANTILE, TOPK_SUM, TRIMMED_MEAN, LOWER, HIGHER, ANY_KIND
+};
 
 // Each array has a row for each node. What is kept may have two such tables, one after the other.
 struct StatisticArrays {
@@ -92,16 +94,19 @@ DEVICE Ranks ranks_of(const StatisticArrays& statistic, u32 degree, u32 nans) {
     u32 rank = nans ? degree - nans : last / 2;
     return {rank, rank, 0};
   }
-  if (statistic.kind == QUANTILE) {
+  if (statistic.kind == QUANTILE || statistic.kind == LOWER || statistic.kind == HIGHER) {
     double place = weighted(setting, (double)last);
-    u32 low = place;
+    u32 low = place, high = low + (place > low);
+    if (statistic.kind == LOWER) return {low, low, 0};
+    if (statistic.kind == HIGHER) return {high, high, 0};
     Real share = place - low;
-    return nans ? Ranks{last, last, share} : Ranks{low, low + (place > low), share};
+    return nans ? Ranks{last, last, share} : Ranks{low, high, share};
   }
   if (statistic.kind == TOPK_SUM) return {setting < degree ? degree - (u32)setting : 0, last, 0};
   u32 cut = setting * degree;
   return {cut, last - cut, 0};
 }
 
+DEVICE bool is_one_rank(u32 kind) { return kind == MEDIAN || kind == LOWER || kind == HIGHER; }
 DEVICE bool sums_ranks(u32 kind) { return kind == TOPK_SUM || kind == TRIMMED_MEAN; }
 DEVICE bool has_two_ends(u32 kind) { return kind == QUANTILE || kind == TRIMMED_MEAN; }

@@ -193,6 +193,8 @@ RULES: dict[Kind, Rule] = {
     "quantile": _quantile,
     "topk_sum": _topk_sum,
     "trimmed_mean": _trimmed_mean,
+    "lower": _chosen,
+    "higher": _chosen,
 }
 
 

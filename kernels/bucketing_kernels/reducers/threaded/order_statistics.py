@@ -173,6 +173,8 @@ def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
                 if is_sum:
                     out = _sum_of_ranks(keys, degree, first, last, low, high, zero)
                     out = out * as_type(weight, zero)
+                elif not (is_median or is_quantile):
+                    out = from_key(low, nan, zero)
                 else:
                     has_nan, nan_rank = top == nan, as_type(0 if is_median else degree - 1, nan)
                     low, low_rank = where(has_nan, nan, low), where(has_nan, nan_rank, low_rank)

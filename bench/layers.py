@@ -1,0 +1,118 @@
+"""Whole PyG layers, forward and backward, fused and plain, from an unsorted `edge_index`."""
+
+import copy
+import subprocess
+import sys
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+from torch_geometric import nn
+from torch_geometric.utils import to_torch_csr_tensor
+
+from bucketing.pyg import fuse
+
+from .measuring import in_turns
+from .workloads import Workload, node_count
+
+FEATURES = 64
+LAYERS = {
+    "SAGEConv, mean": lambda: nn.SAGEConv(FEATURES, FEATURES),
+    "SAGEConv, max": lambda: nn.SAGEConv(FEATURES, FEATURES, "max"),
+    "SAGEConv, mean, min, max, std": lambda: nn.SAGEConv(
+        FEATURES, FEATURES, ["mean", "min", "max", "std"]
+    ),
+    "SAGEConv, median": lambda: nn.SAGEConv(FEATURES, FEATURES, "median"),
+    "GCNConv, cached": lambda: nn.GCNConv(FEATURES, FEATURES, cached=True),
+    "GCNConv": lambda: nn.GCNConv(FEATURES, FEATURES),
+    "GATConv, four heads": lambda: nn.GATConv(FEATURES, FEATURES // 4, heads=4),
+    "GINConv": lambda: nn.GINConv(torch.nn.Linear(FEATURES, FEATURES)),
+    "PNAConv": lambda: nn.PNAConv(
+        FEATURES, FEATURES, ["mean", "min", "max", "std"], ["identity"], torch.ones(20)
+    ),
+}
+TAKE_CSR = ("SAGEConv, mean", "SAGEConv, max", "GCNConv, cached", "GINConv")
+GRAPHS = {"32 molecules": 1_600, "128 molecules": 6_400, "small": 10_000, "large": 1_000_000}
+
+PEAK_MEMORY = """
+import re, sys, bench.layers as bench
+def status(name):
+    return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+name, is_fused = sys.argv[1], sys.argv[2] == "fused"
+def step(graph):
+    layer = bench.LAYERS[name]()
+    bench.step(bench.fuse(layer) if is_fused else layer, *graph)
+step(bench.make_graph("small", 10_000, "cpu"))  # Loads the kernels.
+graph = bench.make_graph("large", 1_000_000, "cpu")
+before = status("VmRSS")
+step(graph)
+print(status("VmHWM") - before)
+"""
+
+
+def make_graph(kind, edges, device):
+    if "molecules" in kind:  # Rings of 25 atoms, with bonds in both directions.
+        nodes = edges // 2
+        atoms = np.arange(nodes)
+        neighbours = atoms // 25 * 25 + (atoms + 1) % 25
+        src, dst = np.r_[atoms, neighbours], np.r_[neighbours, atoms]
+    else:
+        nodes, (dst, src, _) = node_count(edges), Workload("power law", edges, "group").arguments()
+        dst[0] = 0  # PyG's median fails if node 0 is isolated.
+    torch.manual_seed(0)
+    x = torch.randn(nodes, FEATURES, device=device, requires_grad=True)
+    return x, torch.tensor(np.stack([src, dst]), device=device)
+
+
+def step(layer, x, edge_index):
+    out = layer(x, edge_index)
+    torch.autograd.grad(out, [x, *layer.parameters()], out.detach())
+    return out
+
+
+def peak_megabytes(name, kind):
+    return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, name, kind]))
+
+
+def run(options, device="cpu"):
+    warnings.filterwarnings("ignore", "Sparse ")
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    for kind, edges in GRAPHS.items():
+        x, edge_index = make_graph(kind, edges, device)
+        for name, make in LAYERS.items():
+            if not options.wants(name, edges) or (device == "cuda" and edges < 10_000):
+                continue
+            plain = make().to(device)
+            fused, other = fuse(copy.deepcopy(plain)), copy.deepcopy(plain)
+            calls = {
+                "fused": partial(step, fused, x, edge_index),
+                "PyG": partial(step, plain, x, edge_index),
+            }
+            if "std" not in name and "PNA" not in name:  # Whose threshold rounding can cross.
+                with torch.no_grad():
+                    torch.testing.assert_close(
+                        fused(x, edge_index), plain(x, edge_index), atol=1e-2, rtol=1e-3
+                    )
+            rival = "compiled PyG" if device == "cuda" else "PyG with CSR"
+            if device == "cuda" and edges > 10_000:
+                calls[rival] = partial(step, torch.compile(other), x, edge_index)
+            elif device == "cpu" and name in TAKE_CSR:
+                calls[rival] = partial(
+                    step, other, x, to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+                )
+            times = in_turns(calls, wait)
+            row = {"layer": name, "graph": kind, "edges": edges, "fused": times["fused"]}
+            for peer in ("PyG", rival):
+                row[peer], row[f"{peer} / fused"] = (
+                    times.get(peer),
+                    times.get(peer) and times[peer] / times["fused"],
+                )
+            if device == "cpu":
+                for own in ("fused", "PyG"):
+                    row[f"{own}, peak MB"] = peak_megabytes(name, own) if kind == "large" else None
+            yield row
+
+
+def run_on_gpu(options):
+    yield from run(options, "cuda")

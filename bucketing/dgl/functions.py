@@ -1,0 +1,205 @@
+"""Run a message, a reduce and an apply function, in Python or built in, on one relation."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+from .. import reducers
+from ..reducing.reducer import Reducer
+from ..reducing.schedule import Schedule
+from .relations import Features, Relation, Selected, is_dgl
+
+BUILT_IN_REDUCERS = {
+    "sum": (reducers.sum, 0.0),
+    "mean": (reducers.mean, 0.0),
+    "min": (reducers.min, math.inf),
+    "max": (reducers.max, -math.inf),
+}
+"""With what DGL gives a node without messages, until `update_all` replaces infinities."""
+OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "dot": lambda one, other: (one * other).sum(-1, keepdim=True),
+}
+
+
+class BuiltIn(Protocol):
+    """A function of `dgl.function`. Its name, such as `u_mul_e`, tells which fields it has."""
+
+    name: str
+    in_field: str
+    lhs_field: str
+    rhs_field: str
+    msg_field: str
+    out_field: str
+
+
+class EdgeBatch:
+    """What a message function gets: all edges of the call, in their own order."""
+
+    def __init__(self, relation: Relation) -> None:
+        self.src = Selected(relation.graph.srcdata, relation.src)
+        self.dst = Selected(relation.graph.dstdata, relation.dst)
+        self.data, self.canonical_etype = relation.edata, relation.edge_type
+        self._relation = relation
+
+    def edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        src, dst, ids = self._relation.src, self._relation.dst, self._relation.edges
+        if ids is None:
+            ids = torch.arange(len(src), dtype=src.dtype, device=src.device)
+        return src, dst, ids
+
+    def batch_size(self) -> int:
+        return len(self._relation.src)
+
+    __len__ = batch_size
+
+
+class NodeBatch:
+    """What a reduce function gets, nodes of one degree, or an apply function, without a mailbox."""
+
+    def __init__(
+        self, ids: Tensor, ntype: str, data: Features, mailbox: Features | None = None
+    ) -> None:
+        self._ids, self.ntype, self.data, self.mailbox = ids, ntype, data, mailbox
+
+    def nodes(self) -> Tensor:
+        return self._ids
+
+    def batch_size(self) -> int:
+        return len(self._ids)
+
+    __len__ = batch_size
+
+
+MessageFunction: TypeAlias = Callable[[EdgeBatch], Features] | BuiltIn
+ReduceFunction: TypeAlias = Callable[[NodeBatch], Features] | BuiltIn
+ApplyFunction: TypeAlias = Callable[[NodeBatch], Features] | None
+
+
+class Sent(NamedTuple):
+    """Messages, as `Schedule.reduce` takes them."""
+
+    schedule: Schedule
+    values: Features
+    weights: Tensor | None = None
+
+
+def pass_messages(
+    relation: Relation,
+    message: MessageFunction,
+    reduce: ReduceFunction,
+    apply: ApplyFunction = None,
+) -> Features:
+    """The new features of `relation.nodes`."""
+    if isinstance(reduce, Reducer):
+        raise TypeError(
+            "a DGL reduce function takes nodes: wrap the reducer, as in "
+            "lambda nodes: {'h': reducer(nodes.mailbox['m'])}"
+        )
+    if not callable(reduce):
+        results = _reduce_built_in(relation, message, reduce)
+    elif len(relation.dst):
+        results = _reduce_in_python(relation, _send(relation, message), reduce)
+    else:  # Without edges, DGL sets nothing.
+        results = {}
+    return results if apply is None else apply_to_nodes(relation, apply, results)
+
+
+def apply_to_nodes(
+    relation: Relation, apply: Callable[[NodeBatch], Features], results: Features
+) -> Features:
+    nodes = NodeBatch(relation.nodes, relation.edge_type[2], {**relation.node_data, **results})
+    return _checked(apply(nodes), "an apply")
+
+
+def _reduce_in_python(
+    relation: Relation, sent: Sent, reduce: Callable[[NodeBatch], Features]
+) -> Features:
+    def on_mailbox(mailbox: Features, own: tuple[Tensor, Features]) -> Features:
+        ids, data = own
+        return _checked(reduce(NodeBatch(ids, relation.edge_type[2], data, mailbox)), "a reduce")
+
+    own = (relation.nodes, dict(relation.node_data))
+    results = sent.schedule.reduce(on_mailbox, sent.values, weights=sent.weights, node_data=own)
+    return {name: relation.with_initial_rows(name, rows) for name, rows in results.items()}
+
+
+def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: BuiltIn) -> Features:
+    if getattr(reduce, "name", None) not in BUILT_IN_REDUCERS:
+        raise TypeError(f"reduce_func must be a function or one of dgl.function, got {reduce!r}")
+    if not callable(message) and _needs_dgls_kernel(relation, message):
+        core = sys.modules["dgl"].core
+        results: Features = core.message_passing(relation.graph, message, reduce, None)
+        return results
+    schedule, values, weights = _send(relation, message)
+    if reduce.msg_field not in values:
+        raise ValueError(
+            f"{reduce.name} reads the message {reduce.msg_field!r}, but the message function gives "
+            f"{', '.join(map(repr, values))}"
+        )
+    reducer, fill = BUILT_IN_REDUCERS[reduce.name]
+    out = schedule.reduce(reducer, values[reduce.msg_field], weights=weights, fill=fill)
+    return {reduce.out_field: out}
+
+
+def _needs_dgls_kernel(relation: Relation, message: BuiltIn) -> bool:
+    """For a message of two operands, ours would build an array with a row for each edge."""
+    is_native = is_dgl(relation.graph) and relation.is_whole and hasattr(message, "lhs_field")
+    return is_native and _from_sources(relation, message) is None
+
+
+def _send(relation: Relation, message: MessageFunction) -> Sent:
+    if callable(message):
+        return Sent(relation.schedule(), _checked(message(EdgeBatch(relation)), "a message"))
+    if not hasattr(message, "out_field"):
+        raise TypeError(f"message_func must be a function or one of dgl.function, got {message!r}")
+    if (gathered := _from_sources(relation, message)) is not None:
+        values, weights = gathered
+        return Sent(relation.from_sources(), {message.out_field: values}, weights)
+    if is_dgl(relation.graph) and relation.is_whole:
+        return Sent(
+            relation.schedule(), sys.modules["dgl"].core.invoke_gsddmm(relation.graph, message)
+        )
+    if message.name == "copy_e":
+        return Sent(relation.schedule(), {message.out_field: relation.edata[message.in_field]})
+    edges, (left, operation, right) = EdgeBatch(relation), message.name.split("_")
+    ends = {"u": edges.src, "v": edges.dst, "e": edges.data}
+    operands = _aligned(ends[left][message.lhs_field], ends[right][message.rhs_field])
+    return Sent(relation.schedule(), {message.out_field: OPERATIONS[operation](*operands)})
+
+
+def _from_sources(relation: Relation, message: BuiltIn) -> tuple[Tensor, Tensor | None] | None:
+    """The sources' features and the weights, if that is all that the messages are."""
+    features = relation.graph.srcdata
+    if message.name == "copy_u":
+        return features[message.in_field], None
+    if message.name not in ("u_mul_e", "e_mul_u"):
+        return None
+    node_field, edge_field = message.lhs_field, message.rhs_field
+    if message.name == "e_mul_u":
+        node_field, edge_field = edge_field, node_field
+    values, weights = _aligned(features[node_field], relation.edata[edge_field])
+    is_scalar = all(size == 1 for size in weights.shape[1:])
+    is_by_head = weights.shape[1:] == (*values.shape[1:-1], 1)
+    return (values, weights) if is_scalar or is_by_head else None
+
+
+def _aligned(one: Tensor, other: Tensor) -> list[Tensor]:
+    """DGL broadcasts the axes after the first."""
+    axes = max(one.ndim, other.ndim)
+    return [own.reshape(len(own), *[1] * (axes - own.ndim), *own.shape[1:]) for own in (one, other)]
+
+
+def _checked(result: Any, kind: str) -> Features:
+    if not isinstance(result, Mapping):
+        raise TypeError(
+            f"{kind} function must return a dict of tensors, got {type(result).__name__}"
+        )
+    return result

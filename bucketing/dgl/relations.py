@@ -1,0 +1,124 @@
+"""The edges of one type that a call sends messages along, from a DGL graph or a `TensorGraph`."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ..reducing.reuse import check_schedule
+from ..reducing.schedule import Schedule
+
+Features: TypeAlias = Mapping[str, Tensor]
+AnyGraph: TypeAlias = Any
+"""A DGL graph or block, which has no types, or a `TensorGraph`."""
+EdgeType: TypeAlias = str | tuple[str, str, str] | None
+
+
+def is_dgl(graph: AnyGraph) -> bool:
+    return hasattr(graph, "canonical_etypes")
+
+
+class Selected(Mapping[str, Tensor]):
+    """Some rows of each feature, which are taken when they are first asked for."""
+
+    def __init__(self, features: Features, rows: Tensor) -> None:
+        self._features, self._rows = features, rows
+        self._taken: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._taken:
+            self._taken[name] = self._features[name].index_select(0, self._rows)
+        return self._taken[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+
+class Relation:
+    """All edges of one type, and all their possible destinations, until `restrict` is called."""
+
+    def __init__(self, graph: AnyGraph, etype: EdgeType, schedule: Schedule | None = None) -> None:
+        self.edge_type = ("_N", "_E", "_N")
+        self._remembered: dict[object, Schedule] = {}
+        if is_dgl(graph):
+            self.edge_type = graph.to_canonical_etype(etype)
+            # DGL replaces this index when the edges change, and keeps its own formats in it too.
+            self._remembered = graph._graph._cache.setdefault((__name__, self.edge_type), {})
+            graph = graph[self.edge_type] if len(graph.canonical_etypes) > 1 else graph
+        elif etype not in (None, "_E", self.edge_type):
+            raise ValueError(f"a TensorGraph has one edge type, so leave etype out, got {etype!r}")
+        else:  # DGL checks this when a feature is set.
+            check_rows(graph.srcdata, graph.num_src_nodes())
+            check_rows(graph.dstdata, graph.num_dst_nodes())
+            check_rows(graph.edata, graph.num_edges())
+        self.graph, self.is_whole = graph, True
+        self.src, self.dst = graph.edges()
+        self.nodes = torch.arange(
+            graph.num_dst_nodes(), dtype=self.dst.dtype, device=self.dst.device
+        )
+        self.edges: Tensor | None = None
+        self.edata: Features = graph.edata
+        self.node_data: Features = graph.dstdata
+        self._index = self.dst
+        if schedule is not None:
+            if schedule.is_padded:
+                raise ValueError("DGL's functions know no padding: pass the schedule it came from")
+            check_schedule(schedule, self.dst, len(self.nodes))
+            self._remembered = {"by destination": schedule}
+
+    def restrict(self, edges: Tensor, nodes: Tensor) -> None:
+        """To these edges, and to these ascending nodes, among which all of them end."""
+        self.src, self.dst = self.src.index_select(0, edges), self.dst.index_select(0, edges)
+        self.edges, self.nodes, self.is_whole = edges, nodes, False
+        self.edata, self.node_data = Selected(self.edata, edges), Selected(self.node_data, nodes)
+        self._index, self._remembered = torch.searchsorted(nodes, self.dst), {}
+
+    def schedule(self) -> Schedule:
+        return self._once("by destination", lambda: Schedule(self._index, len(self.nodes)))
+
+    def from_sources(self) -> Schedule:
+        sources = self.graph.num_src_nodes()
+        return self._once("gathering", lambda: self.schedule().with_gather(self.src, sources))
+
+    def _once(self, name: str, build: Callable[[], Schedule]) -> Schedule:
+        if name not in self._remembered:
+            with torch.inference_mode(False):  # Training may follow.
+                self._remembered[name] = build()
+        return self._remembered[name]
+
+    def with_initial_rows(self, name: str, rows: Tensor) -> Tensor:
+        """Nodes without messages get what `set_n_initializer` says, which by default is zeros."""
+        initializer = self._frame().get_initializer(name) if is_dgl(self.graph) else None
+        if initializer is None or initializer is sys.modules["dgl"].init.zero_initializer:
+            return rows
+        initial = initializer(rows.shape, rows.dtype, rows.device, slice(0, len(rows)))
+        is_busy = self._index.bincount(minlength=len(rows)) > 0
+        return torch.where(is_busy.reshape(-1, *[1] * (rows.ndim - 1)), rows, initial)
+
+    def store(self, results: Features) -> None:
+        """Set the features of `nodes`. Other nodes keep theirs."""
+        check_rows(results, len(self.nodes))
+        data = self.graph.dstdata
+        if self.is_whole:
+            data.update(results)
+        elif is_dgl(self.graph):
+            self._frame().update_row(self.nodes, dict(results))
+        else:
+            for name, rows in results.items():
+                shape = (self.graph.num_dst_nodes(), *rows.shape[1:])
+                before = data[name] if name in data else rows.new_zeros(shape)
+                data[name] = before.index_copy(0, self.nodes.long(), rows)
+
+    def _frame(self) -> Any:
+        return self.graph._node_frames[self.graph.get_ntype_id_from_dst(self.edge_type[2])]
+
+
+def check_rows(features: Features, count: int) -> None:
+    for name, rows in features.items():
+        if len(rows) != count:
+            raise ValueError(f"feature {name!r} has {len(rows):,} rows, not {count:,}")

@@ -1,0 +1,143 @@
+"""PyG's aggregations on our reducers, with PyG's own conventions."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import aggr
+
+from bucketing_kernels.reducers.contract import Kind, Statistic
+
+from .. import reducers
+from ..reducing.reducer import Reducer, StatisticReducer
+from ..reducing.schedule import Schedule
+
+LEAST_STD = math.sqrt(1e-5)
+"""Up to this, PyG's `std` is zero."""
+SAME = {
+    aggr.SumAggregation: reducers.sum,
+    aggr.MeanAggregation: reducers.mean,
+    aggr.MinAggregation: reducers.min,
+    aggr.MaxAggregation: reducers.max,
+}
+SPREADS = (aggr.VarAggregation, aggr.StdAggregation)
+QUANTILES = (aggr.QuantileAggregation, aggr.MedianAggregation)
+
+
+class Recipe(NamedTuple):
+    reducers: list[Reducer]
+    finish: Callable[..., Tensor]
+    """From the axis of the nodes and the reducers' results, to PyG's result."""
+
+
+def why_not(aggregation: aggr.Aggregation) -> str | None:
+    """Why `aggregate` cannot stand in for it, if it cannot."""
+    parts = _parts(aggregation)
+    for part in parts:
+        if type(part) not in (*SAME, *SPREADS, *QUANTILES):
+            return f"no reducer matches {type(part).__name__}"
+        if type(part) in QUANTILES and part.interpolation == "nearest":
+            return "PyG's nearest quantile depends on the degrees of other nodes"
+    if len({_is_semi_grad(part) for part in parts if type(part) in SPREADS}) > 1:
+        return "PyG mixes up var and std that differ in semi_grad"
+    return None
+
+
+def is_only_sums(aggregation: aggr.Aggregation) -> bool:
+    return type(aggregation) in (aggr.SumAggregation, aggr.MeanAggregation)
+
+
+def aggregate(
+    aggregation: aggr.Aggregation,
+    index: Tensor,
+    num_nodes: int,
+    values: Tensor,
+    axis: int,
+    gather: Tensor | None = None,
+    weights: Tensor | None = None,
+) -> Tensor:
+    """`values` has its rows along `axis`, and so has the result."""
+    schedule = Schedule(index, num_nodes)
+    recipes = [_recipe(part, index, num_nodes) for part in _parts(aggregation)]
+    wanted = [reducer for recipe in recipes for reducer in recipe.reducers]
+    results = schedule.reduce(
+        wanted, values.movedim(axis, 0) if axis else values, gather=gather, weights=weights
+    )
+    if axis:
+        results = [result.movedim(0, axis) for result in results]
+    outs = [recipe.finish(axis, *[results.pop(0) for _ in recipe.reducers]) for recipe in recipes]
+    return aggregation.combine(outs) if type(aggregation) is aggr.MultiAggregation else outs[0]
+
+
+def _parts(aggregation: aggr.Aggregation) -> list[aggr.Aggregation]:
+    return list(aggregation.aggrs) if type(aggregation) is aggr.MultiAggregation else [aggregation]
+
+
+def _is_semi_grad(spread: aggr.Aggregation) -> bool:
+    return bool(getattr(spread, "var_aggr", spread).semi_grad)
+
+
+def _recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
+    if type(part) in SAME:
+        return Recipe([SAME[type(part)]], lambda axis, result: result)
+    if type(part) in QUANTILES:
+        return _quantile_recipe(part, index, num_nodes)
+    is_std = type(part) is aggr.StdAggregation
+    if not _is_semi_grad(part):
+        if is_std:
+            return Recipe([reducers.std], lambda axis, std: torch.threshold(std, LEAST_STD, 0.0))
+        return Recipe([reducers.var], lambda axis, var: var)
+
+    def through_the_mean_alone(axis: int, var: Tensor, mean: Tensor) -> Tensor:
+        var = var.detach() - 2 * mean.detach() * (mean - mean.detach())
+        return torch.threshold(var.clamp(min=1e-6).sqrt(), LEAST_STD, 0.0) if is_std else var
+
+    return Recipe([reducers.var, reducers.mean], through_the_mean_alone)
+
+
+def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
+    """Unlike `reducers.quantile`, PyG's ranks NaN last and goes on."""
+    qs = part._q if isinstance(part._q, (list, tuple)) else [part._q]
+    # Reading the buffer would wait for a GPU.
+    is_same = ((part.q[:, 0] - part.q.new_tensor(qs)).abs() < 1e-6).all()
+    torch._assert_async(is_same, "q differs from the one that the aggregation was made with")
+    sides: list[Kind] = (
+        [part.interpolation] if part.interpolation in ("lower", "higher") else ["lower", "higher"]
+    )
+    wanted: list[Reducer] = [
+        StatisticReducer(Statistic(side, _nudged(q, side)), "") for q in qs for side in sides
+    ]
+
+    def finish(axis: int, *results: Tensor) -> Tensor:
+        shape = [-1 if own == axis else 1 for own in range(results[0].ndim)]
+        outs = list(results)
+        if len(sides) == 2 or part.fill_value != 0:
+            degrees = (
+                index.new_zeros(num_nodes).index_add_(0, index, torch.ones_like(index)).view(shape)
+            )
+        if len(sides) == 2:
+            outs = []
+            for q, low, high in zip(qs, results[::2], results[1::2], strict=True):
+                if part.interpolation == "midpoint":
+                    outs.append(0.5 * low + 0.5 * high)
+                else:
+                    outs.append(low + (high - low) * _share(q, degrees, low))
+        if part.fill_value != 0:
+            outs = [out.masked_fill(degrees == 0, part.fill_value) for out in outs]
+        return outs[0] if len(outs) == 1 else torch.cat(outs, dim=axis + 1)
+
+    return Recipe(wanted, finish)
+
+
+def _share(q: float, degrees: Tensor, like: Tensor) -> Tensor:
+    last = degrees.double() - 1
+    return (q * last - (_nudged(q, "lower") * last).floor()).to(like.dtype)
+
+
+def _nudged(q: float, side: str) -> float:
+    """PyG finds the rank in float32, where 0.29 times 100 is 29 and not just below it."""
+    if (q * 1024) % 1 == 0:
+        return float(q)
+    return min(q * (1 + 2**-24), 1.0) if side == "lower" else q * (1 - 2**-24)

@@ -1,0 +1,310 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch_geometric import EdgeIndex, nn
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.nn import aggr
+from torch_geometric.utils import to_torch_csr_tensor
+
+from bucketing import Schedule, reducers
+from bucketing.pyg import BucketAggregation, LSTMAggregation, fuse, fusion, fusion_report
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sparse ")
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", 0)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def edge_index(graph):
+    """Without repeated edges, which are ties, and with node 0 busy, as PyG's quantiles need."""
+    return (torch.stack(list(map(torch.tensor, graph))) - torch.tensor([[0], [1]])).unique(dim=1)[
+        :, torch.randperm(90)
+    ]
+
+
+@pytest.fixture
+def x():
+    return torch.randn(30, 8, requires_grad=True)
+
+
+@pytest.fixture
+def gathers(monkeypatch):
+    """For each call of `reduce`, whether it went straight from the node features."""
+    calls, reduce = [], Schedule.reduce
+
+    def counted(*arguments, **options):
+        calls.append(options.get("gather") is not None)
+        return reduce(*arguments, **options)
+
+    monkeypatch.setattr(Schedule, "reduce", counted)
+    return calls
+
+
+def assert_same_as_plain(model, *arguments, **options):
+    fused = fuse(copy.deepcopy(model))
+    assert list(fused.state_dict()) == list(model.state_dict())
+    tensors = torch.utils._pytree.tree_leaves((arguments, options))
+    inputs = [each for each in tensors if getattr(each, "requires_grad", False)]
+    results = []
+    for own in (fused, model):
+        torch.manual_seed(1)
+        out = torch.cat(
+            [each.flatten() for each in torch.utils._pytree.tree_leaves(own(*arguments, **options))]
+        )
+        gradients = torch.autograd.grad(
+            out, [*inputs, *own.parameters()], torch.randn_like(out), allow_unused=True
+        )
+        results.append((out, gradients))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4, equal_nan=True)
+    return fused
+
+
+class OwnLayer(nn.MessagePassing):
+    def forward(self, x, edge_index, norm):
+        return self.propagate(edge_index, h=x, norm=norm)
+
+    def message(self, h_j, norm):
+        """A docstring and other names change nothing."""
+        return norm.view(-1, 1) * h_j
+
+
+LAYERS = {
+    "SAGE": lambda: nn.SAGEConv(8, 3, project=True),
+    "SAGE, reversed": lambda: nn.SAGEConv(8, 3, flow="target_to_source"),
+    "GIN": lambda: nn.GINConv(torch.nn.Linear(8, 3), train_eps=True),
+    "GAT": lambda: nn.GATConv(8, 4, heads=2, dropout=0.5),
+    "GATv2": lambda: nn.GATv2Conv(8, 4, heads=2),
+    "LSTM": lambda: nn.SAGEConv(8, 3, aggr=LSTMAggregation(8, 8)),
+}
+WEIGHTED = {
+    "GraphConv": lambda: nn.GraphConv(8, 3, aggr="max"),
+    "Simple": lambda: nn.SimpleConv(combine_root="self_loop"),
+    "GCN": lambda: nn.GCNConv(8, 8),
+    "LG": nn.LGConv,
+    "APPNP": lambda: nn.APPNP(3, 0.1, dropout=0.3),
+    "GAT with edge features": lambda: nn.GATConv(8, 4, heads=2, edge_dim=1),
+    "a function": lambda: nn.GraphConv(8, 3, aggr=BucketAggregation(lambda m: m.logsumexp(1))),
+    "own": OwnLayer,
+}
+
+
+@pytest.mark.parametrize("name", LAYERS | WEIGHTED)
+def test_layers(name, x, edge_index, gathers):
+    weights = [torch.rand(90, requires_grad=True)] if name in WEIGHTED else []
+    fused = assert_same_as_plain((LAYERS | WEIGHTED)[name](), x, edge_index, *weights)
+    assert fusion_report(fused) == {"": "fused"}
+    assert gathers[0]
+
+
+AGGREGATIONS = {
+    **{name: name for name in ("sum", "min", "max", "var", "std", "median")},
+    "semi_grad var": aggr.VarAggregation(semi_grad=True),
+    "semi_grad std": aggr.StdAggregation(semi_grad=True),
+    **{
+        kind: aggr.QuantileAggregation([0.3, 0.9], kind, fill_value=5)
+        for kind in ("linear", "lower", "higher", "midpoint")
+    },
+    "several": ["mean", "min", "max", "std", "median"],
+    "projected": aggr.MultiAggregation(
+        ["sum", "max"], mode="proj", mode_kwargs={"in_channels": 8, "out_channels": 8}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AGGREGATIONS)
+def test_aggregations_keep_pygs_conventions(name, x, edge_index, gathers):
+    layer = nn.SimpleConv(AGGREGATIONS[name])
+    assert_same_as_plain(layer, x, edge_index)
+    odd = x.detach().clone()
+    odd[:, 0], odd[::4, 1], odd[::5, 2] = odd[:, 0] * 1e-3, torch.nan, torch.inf
+    ours, theirs = fuse(copy.deepcopy(layer))(odd, edge_index), layer(odd, edge_index)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4, equal_nan=True)
+    assert gathers == [True, True]
+
+
+def test_every_kind_of_input(x, edge_index, gathers):
+    other = torch.randn(41, 8, requires_grad=True)
+    for layer in (nn.SAGEConv(8, 3), nn.GATConv(8, 4, heads=2)):
+        assert_same_as_plain(layer, (x, other), edge_index)
+        assert_same_as_plain(layer, (x, None), edge_index, size=(30, 35))
+        assert_same_as_plain(
+            layer, x, EdgeIndex(edge_index, sparse_size=(30, 30)).sort_by("col")[0]
+        )
+        assert_same_as_plain(layer, x, edge_index[:, :0])
+    assert_same_as_plain(nn.GCNConv(8, 8), torch.randn(2, 30, 8, requires_grad=True), edge_index)
+    assert gathers == [True] * 9
+    assert_same_as_plain(nn.GCNConv(8, 3), x, to_torch_csr_tensor(edge_index.flip(0), size=30))
+    assert fuse(nn.SimpleConv())(
+        torch.tensor([[3], [4]]), torch.tensor([[0, 1], [1, 1]])
+    ).tolist() == [[0], [7]]
+    with pytest.raises(ValueError, match="expected size 7"):
+        fuse(nn.SAGEConv(8, 3))(x, edge_index, size=(7, 7))
+    with pytest.raises(IndexError):
+        fuse(nn.SAGEConv(8, 3))(x, edge_index + 30)
+
+
+def test_other_layers(x, edge_index, gathers):
+    pna = nn.PNAConv(
+        8,
+        8,
+        ["mean", "max", "std"],
+        ["identity", "amplification"],
+        torch.tensor([1, 5, 2]),
+        towers=2,
+    )
+    edge_conv = nn.EdgeConv(torch.nn.Linear(16, 8))
+    model = nn.Sequential(
+        "x, e", [(own, "x, e -> x") for own in (pna, edge_conv, nn.SAGEConv(8, 3, "softmax"))]
+    )
+    report = fusion_report(assert_same_as_plain(model, x, edge_index))
+    assert [each.split(":")[0] for each in report.values()] == ["aggregation only"] * 2 + [
+        "unchanged"
+    ]
+    assert report["module_2"] == "unchanged: no reducer matches SoftmaxAggregation"
+    assert fusion_report(model)["module_0"] == "unchanged: fuse was not called on it"
+    assert gathers == [False, False]
+
+
+@pytest.mark.parametrize("method", ["message", "aggregate", "update", "propagate"])
+def test_a_subclass_that_changes_a_step_is_respected(method, x, edge_index):
+    class Changed(nn.SimpleConv):
+        pass
+
+    def message(self, x_j, edge_weight):
+        return 2 * x_j
+
+    def aggregate(self, inputs, index, ptr, dim_size):
+        return 2 * self.aggr_module(inputs, index, dim_size=dim_size)
+
+    def update(self, inputs):
+        return 2 * inputs
+
+    def propagate(self, edge_index, size=None, **inputs):
+        return 2 * nn.MessagePassing.propagate(self, edge_index, size, **inputs)
+
+    setattr(Changed, method, locals()[method])
+    fused = assert_same_as_plain(Changed(), x, edge_index)
+    assert fusion_report(fused)[""].startswith("aggregation only")
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.SAGEConv(8, 8, ["mean", "max", "std", "median"])
+        self.second = nn.GATConv(8, 4, heads=2, add_self_loops=False)
+
+    def forward(self, x, edge_index):
+        return self.second(self.first(x, edge_index).tanh(), edge_index)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_to_hetero_before_and_after(x, edge_index, gathers):
+    types = [("a", "to", "b"), ("b", "back", "a")]
+    inputs = ({"a": x, "b": x + 1}, dict.fromkeys(types, edge_index))
+    plain = nn.to_hetero(Model(), (["a", "b"], types))
+    assert_same_as_plain(plain, *inputs)
+    converted = nn.to_hetero(fuse(Model()), (["a", "b"], types))
+    converted.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(converted(*inputs), plain(*inputs))
+    assert gathers == [True] * 8
+
+
+def test_copies_and_pickles_use_their_own_parameters(x, edge_index, gathers):
+    plain = nn.GATConv(8, 4, heads=2, edge_dim=1)
+    fused, attributes = fuse(fuse(copy.deepcopy(plain))), torch.rand(90)
+    replica = fused._replicate_for_data_parallel()
+    replica._parameters = dict(plain._parameters)
+    copies = [copy.deepcopy(fused), pickle.loads(pickle.dumps(fused)), replica]
+    fused.att_edge.data.zero_()
+    for own in copies:
+        torch.testing.assert_close(own(x, edge_index, attributes), plain(x, edge_index, attributes))
+    assert gathers == [True] * 3
+    assert b"bucketing.pyg." not in pickle.dumps(fused)
+
+
+def test_hooks_see_the_messages(x, edge_index, gathers):
+    layer = fuse(nn.SimpleConv())
+    expected = layer(x, edge_index)
+    for register, hook in (
+        (layer.register_message_forward_hook, lambda module, inputs, out: 2 * out),
+        (layer.register_propagate_forward_hook, lambda module, inputs, out: 2 * out),
+        (layer.aggr_module.register_forward_hook, lambda module, inputs, out: 2 * out),
+    ):
+        with register(hook):
+            torch.testing.assert_close(layer(x, edge_index), 2 * expected)
+    layer(x, edge_index)
+    assert gathers == [True, False, False, False, True]
+
+
+def test_explaining_and_then_running_again(x, edge_index, gathers):
+    plain = nn.GraphSAGE(8, 8, 2)
+    fused, masks = fuse(copy.deepcopy(plain)), []
+    config = {"mode": "regression", "task_level": "node"}
+    for model in (plain, fused):
+        torch.manual_seed(0)
+        explainer = Explainer(
+            model, GNNExplainer(epochs=3), "model", config, edge_mask_type="object"
+        )
+        masks.append(explainer(x.detach(), edge_index, index=0).edge_mask)
+    torch.testing.assert_close(*masks)
+    gathers.clear()
+    fused(x, edge_index)
+    assert gathers == [True, True]
+
+
+def other_graph(nodes, edges):
+    ids = torch.randperm(nodes * nodes)[:edges]
+    ids[0] = 0
+    return torch.randn(nodes, 8, requires_grad=True), torch.stack(
+        [ids // nodes, ids % nodes]
+    ).unique(dim=1)
+
+
+@pytest.mark.needs_dev_tools
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_one_full_graph_on_the_default_backend(place):
+    plain = Model().to(place)
+    compiled = torch.compile(fuse(copy.deepcopy(plain)), fullgraph=True, dynamic=True)
+    for stance, sizes in (
+        ("default", (30, 120)),
+        ("fail_on_recompile", (17, 70)),
+        ("fail_on_recompile", (50, 20)),
+    ):
+        x, edge_index = (each.to(place) for each in other_graph(*sizes))
+        with torch.compiler.set_stance(stance):
+            out = compiled(x, edge_index)
+        gradients = [
+            torch.autograd.grad(own.square().sum(), x) for own in (out, plain(x, edge_index))
+        ]
+        torch.testing.assert_close(
+            (out, gradients[0]), (plain(x, edge_index), gradients[1]), atol=1e-3, rtol=1e-3
+        )
+
+
+@pytest.mark.needs_dev_tools
+def test_an_exported_model_holds_for_any_graph(x, edge_index):
+    plain, free = (
+        nn.GraphConv(8, 3, aggr=BucketAggregation(reducers.median)),
+        torch.export.Dim.DYNAMIC,
+    )
+    for model in (plain, Model()):
+        fused = fuse(copy.deepcopy(model))
+        exported = torch.export.export(
+            fused, (x, edge_index), dynamic_shapes=({0: free}, {1: free})
+        )
+        other = other_graph(50, 200)
+        torch.testing.assert_close(exported.module()(*other), model(*other), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_under_autocast(place, x, edge_index):
+    plain, x, edge_index = nn.GCNConv(8, 8).to(place), x.to(place), edge_index.to(place)
+    with torch.autocast(place):
+        ours, theirs = fuse(copy.deepcopy(plain))(x, edge_index), plain(x, edge_index)
+    torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
