@@ -11,6 +11,7 @@ SUITES = {
     "cpu": "cpu.run",
     "building": "cpu.building",
     "reading": "reading.run",
+    "layouts": "reading.layouts",
     "startup": "startup.run",
     "commands": "commands.run",
     "reducing": "reducing.run",

@@ -1,6 +1,7 @@
-"""Reading text files, beside a bare PyArrow read and pandas."""
+"""Reading text: edge lists beside PyArrow and pandas, other layouts beside NetworkX and NumPy."""
 
 import gzip
+import json
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -54,13 +56,13 @@ FORMS = {
 }
 
 PEAK_MEMORY = """
-import re, sys, bucketing, bucketing.files.text.reader
+import json, re, sys, bucketing, bucketing.files.text.reader
 def status(name):
     return 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 from bucketing_kernels.text.strings import StringTable, np
 StringTable().add(np.frombuffer(np.arange(2).tobytes(), int), np.ones(1, np.uint8))  # Loads Numba.
 before = status("VmRSS")
-graph = bucketing.read_graph(sys.argv[1])
+graph = bucketing.read_graph(sys.argv[1], **json.loads(sys.argv[2]))
 print((status("VmHWM") - before) / (graph.src.nbytes + graph.dst.nbytes))
 """
 
@@ -132,10 +134,14 @@ def compare(label, form, path, src, dst):
         "ours / PyArrow": arrow and ours / arrow,
         "pandas / ours": pandas / ours,
         "to schedule: (pandas + DGL) / ours": speedup,
-        "peak / id arrays": float(
-            subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path])
-        ),
+        "peak / id arrays": peak_over_ids(path),
     }
+
+
+def peak_over_ids(path, **options):
+    """The memory that reading takes in a process of its own, over that of the two id arrays."""
+    command = [sys.executable, "-c", PEAK_MEMORY, path, json.dumps(options)]
+    return float(subprocess.check_output(command))
 
 
 def run(options):
@@ -147,3 +153,90 @@ def run(options):
             for label in labels:
                 form = FORMS[label]
                 yield compare(label, form, Path(folder, "edges" + form.suffix), src, dst)
+
+
+def write_rows(path, rows, delimiter=" ", first_line=""):
+    with path.open("w") as file:
+        file.write(first_line)
+        for row in rows:
+            file.write(delimiter.join(map(str, row)) + "\n")
+
+
+def neighbour_lists(src, dst, nodes):
+    """`src` ascends."""
+    starts, ids = np.searchsorted(src, np.arange(nodes + 1)).tolist(), dst.tolist()
+    return (ids[starts[node] : starts[node + 1]] for node in range(nodes))
+
+
+def power_law_by_source(edges):
+    dst, src, _ = Workload("power law", edges, job="group").arguments()
+    order = src.argsort(kind="stable")
+    return src[order], dst[order]
+
+
+def adjacency_list(path, edges):
+    src, dst = power_law_by_source(edges)
+    lists = neighbour_lists(src, dst, src[-1] + 1)
+    write_rows(path, ([node, *others] for node, others in enumerate(lists)))
+    read = partial(nx.read_adjlist, path, create_using=nx.DiGraph, nodetype=int)
+    return {"format": "adjacency"}, (src, dst), "networkx.read_adjlist", read
+
+
+def dense_matrix(path, edges, density, values):
+    side, random = round((edges / density) ** 0.5), np.random.default_rng(0)
+    is_edge = random.random((side, side), np.float32) < density
+    cells = np.array(["0", *values], object)
+    rows = (cells[row * random.integers(1, len(cells), side)] for row in is_edge)
+    write_rows(path, rows, ",")
+    # Integers are its fastest, and it does not have to find the edges.
+    dtype = np.int8 if values == ["1"] else np.float64
+    read = partial(np.loadtxt, path, dtype, delimiter=",")
+    return {"format": "matrix"}, np.nonzero(is_edge), "numpy.loadtxt", read
+
+
+def edge_index(path, edges):
+    ends = power_law_by_source(edges)
+    write_rows(path, (ids.tolist() for ids in ends))
+    return {"format": "edge-index"}, ends, "numpy.loadtxt", partial(np.loadtxt, path, np.int64)
+
+
+def metis(path, edges):
+    src, dst = power_law_by_source(edges // 2)
+    both = bucketing.Graph(src[src != dst], dst[src != dst]).undirected()
+    order, nodes = both.src.argsort(kind="stable"), int(both.src.max()) + 1
+    src, dst = both.src[order], both.dst[order] + 1
+    write_rows(path, neighbour_lists(src, dst, nodes), first_line=f"{nodes} {len(src) // 2}\n")
+    return {"format": "metis"}, (src + 1, dst), None, None
+
+
+WEIGHTS = [f"{value / 1000:.3f}" for value in range(1, 1000)]
+LAYOUTS = {
+    "adjacency list": adjacency_list,
+    "0/1 matrix, 10% full": partial(dense_matrix, density=0.1, values=["1"]),
+    "0/1 matrix, 50% full": partial(dense_matrix, density=0.5, values=["1"]),
+    "weighted matrix, 10% full": partial(dense_matrix, density=0.1, values=WEIGHTS),
+    "weighted matrix, full": partial(dense_matrix, density=1, values=WEIGHTS),
+    "edge index": edge_index,
+    "METIS": metis,
+}
+
+
+def layouts(options, edges=10**7):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.txt")
+        for label, make in LAYOUTS.items():
+            if options.wants(label, edges):
+                keywords, expected, peer, read_with_peer = make(path, edges)
+                check = equal_to(expected, lambda graph: (graph.src, graph.dst))
+                ours = median_ms(partial(bucketing.read_graph, path, **keywords), check, seconds=1)
+                theirs = read_with_peer and median_ms(read_with_peer)
+                yield {
+                    "layout": label,
+                    "edges": len(expected[0]),
+                    "MB": path.stat().st_size / 1e6,
+                    "ours": ours,
+                    "peer": peer,
+                    "peer's time": theirs,
+                    "peer / ours": theirs and theirs / ours,
+                    "peak / id arrays": peak_over_ids(path, **keywords),
+                }

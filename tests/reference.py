@@ -51,6 +51,9 @@ def group_edge_by_node_degree(uids, vids, eids=None):
 
 def edges_of(graph):
     """Pairs of ids or, if the graph has text ids, of names."""
-    is_named = graph.names is not None and graph.names.dtype == object
-    ends = (graph.names[ids] if is_named else ids for ids in (graph.src, graph.dst))
+    sides = (
+        (graph.src, graph.src_names if graph.two_mode else graph.names),
+        (graph.dst, graph.names),
+    )
+    ends = (ids if names is None or names.dtype != object else names[ids] for ids, names in sides)
     return list(zip(*(ids.tolist() for ids in ends), strict=True))

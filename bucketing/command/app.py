@@ -9,12 +9,12 @@ import typer
 
 from ..backends import Backend
 from ..computation.pictures import Colouring, to_dot
-from ..files.read_options import DEFAULT_WIDTH, Reading, ReadOptions
+from ..files.read_options import DEFAULT_WIDTH, ReadOptions
 from ..files.registry import format_named_by
 from ..files.sharded.manifest import JobName
 from ..files.writing import write_graph
-from ..graph import Graph
 from ..version import __version__
+from .demo import run_demo
 from .drawing import write_dot
 from .jobs import Request, run_job
 from .large import ClusterFlags, run_large_job
@@ -23,7 +23,6 @@ from .memory import check_fits_in_memory
 from .messages import describe_error, print_notes
 from .outputs import check_outputs
 from .reading_flags import read_with_progress, reads_a_graph
-from .samples import power_law
 from .stopping import exit_on_termination
 
 app = typer.Typer(
@@ -33,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-File = Annotated[str, typer.Argument(help="An edge list in any supported format, or - for a pipe.")]
+File = Annotated[str, typer.Argument(help="A graph in any supported format, or - for a pipe.")]
 By = Annotated[Literal["dst", "src"], typer.Option(help="The end whose degree counts.")]
 BackendOption = Annotated[Backend, typer.Option(help="auto: NumPy, or Numba for a large graph.")]
 Out = Annotated[Path | None, typer.Option(help="Save the five arrays in this .npz file.")]
@@ -123,10 +122,11 @@ def convert(
         options = dataclasses.replace(options, edge_width=DEFAULT_WIDTH, node_width=DEFAULT_WIDTH)
     dropped = ",".join(drop).split(",") if drop else []
     reading = read_with_progress(file, options)
-    if reading.has_unread_values and "features" not in dropped:
+    if reading.has_unread_values and not options.feature_columns and "features" not in dropped:
         raise ValueError(
             f"{file} has values besides the ends of its edges, which would be lost: "
-            "leave them out with --drop features"
+            "keep some with --features (columns, attributes, or values for a matrix), or leave "
+            "them out with --drop features"
         )
     write_graph(reading.graph, out, drop=dropped, edge_width=edge_width, node_width=node_width)
     print_notes(reading.notes)
@@ -177,12 +177,9 @@ def demo(
     plot: Plot = None,
     json: Json = False,
 ) -> None:
-    """Bucket a generated power-law graph."""
+    """Bucket a generated power-law graph, and aggregate over it."""
     check_outputs("-", out, plot)
-    request = Request("schedule", "dst", backend, out, plot, json)
-    nodes = edges // 10 + 1
-    graph = Graph(power_law(edges, nodes, seed=1), power_law(edges, nodes, seed=2), nodes)
-    run_job(request, "a power-law graph", lambda: Reading(graph))
+    run_demo(Request("schedule", "dst", backend, out, plot, json), edges)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from ..files.read_options import Reading
 from ..files.schedules import save_schedule
 from ..files.sharded.manifest import JobName
 from ..graph import Graph
+from ..graph.edge_list import Rows
 from .messages import with_flags
 from .summary import BucketSize, print_summary
 
@@ -46,32 +47,46 @@ def check_request(request: Request) -> None:
         degree_bucketing(None, [], backend="cuda")
 
 
-def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+def check_request_in_memory(request: Request) -> None:
     if request.out and request.out.suffix.lower() in OTHER_SUFFIXES:
         raise ValueError(f"{request.out}: --out writes NumPy arrays: end its name in .npz")
     check_request(request)
+
+
+def choose_backend(backend: Backend, graph: Graph) -> Backend:
+    """`auto` is NumPy while that is done before Numba would have loaded."""
+    if backend != "auto":
+        return backend
+    ids = len(graph.dst) + len(graph.nodes)
+    return "numba" if numba_repays(ids * SECONDS_SAVED_PER_ID) else "numpy"
+
+
+def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
+    check_request_in_memory(request)
     started = time.perf_counter()
     reading = read()
     graph = reading.graph if request.by == "dst" else reading.graph.reversed()
     nodes, edges = len(graph.nodes), len(graph.dst)
     read_seconds = time.perf_counter() - started
 
-    backend = request.backend
-    if backend == "auto":
-        backend = "numba" if numba_repays((edges + nodes) * SECONDS_SAVED_PER_ID) else "numpy"
+    backend = choose_backend(request.backend, graph)
     started = time.perf_counter()
-    result = _bucket(request.job, graph, backend)
+    result = bucket(request.job, graph, backend)
     seconds = time.perf_counter() - started
 
-    if request.out:
-        save_schedule(result, request.out, graph.names)
     notes = reading.notes
     if graph.two_mode:
         notes += (f"the graph is two-mode, and only the {request.by} side's nodes count",)
     timing = f"Read in {duration(read_seconds)}, bucketed in {duration(seconds)} on {backend}"
     if backend != "numpy":
         timing += " (loading its kernels included)"
-    present(request, title, Outcome(result, edges, nodes, notes, backend, timing))
+    hand_out(request, title, Outcome(result, edges, nodes, notes, backend, timing), graph.names)
+
+
+def hand_out(request: Request, title: str, outcome: Outcome, names: Rows | None) -> None:
+    if request.out:
+        save_schedule(outcome.result, request.out, names)
+    present(request, title, outcome)
 
 
 def present(request: Request, title: str, outcome: Outcome) -> None:
@@ -95,7 +110,7 @@ def present(request: Request, title: str, outcome: Outcome) -> None:
         print_summary(heading, notes, buckets, request.by, outcome.timing)
 
 
-def _bucket(job: JobName, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGroups:
+def bucket(job: JobName, graph: Graph, backend: Backend) -> DegreeBuckets | EdgeGroups:
     if job == "schedule":
         return degree_bucketing(None, graph.dst, graph.nodes, backend=backend)
     return group_edge_by_node_degree(graph.dst, graph.src, backend=backend)

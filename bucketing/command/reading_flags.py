@@ -10,19 +10,24 @@ from typing import Annotated, Any
 
 import typer
 
-from ..files.read_options import Reading, ReadOptions
+from ..files.read_options import LayoutName, Reading, ReadOptions
 from ..files.reading import read
 
 SECONDS_BEFORE_PROGRESS = 0.4
 
 READ_OPTIONS: dict[str, tuple[object, str]] = {
+    "format": (LayoutName | None, "What the rows mean, where the file cannot tell."),
     "source": (str | None, "The column of sources: a name, or a position from 0."),
     "target": (str | None, "The column of destinations."),
+    "features": (list[str] | None, "Columns to keep as edge features, such as 2,3; or values."),
+    "array": (str | None, "The name of the graph, in an archive that holds several."),
+    "two_mode": (bool | None, "Keep sources and destinations apart, as users and items."),
     "undirected": (bool, "Add each edge's reverse."),
+    "deduplicate": (bool, "Keep only the first edge of each source and destination."),
     "num_nodes": (int | None, "Declare the nodes 0 to N-1, isolated ones included."),
     "text_ids": (bool, "Read all ids as text."),
     "header": (bool | None, "Say whether the first row names the columns."),
-    "delimiter": (str | None, "What separates the columns: one character, tab or space."),
+    "delimiter": (str | None, "What separates the columns: marks such as ; or ::, tab or space."),
     "comments": (str | None, "The marks that begin a comment line, # and % by default."),
     "encoding": (str | None, "The text's encoding, if it is not UTF-8."),
     "identifiers": (bool, "Name a .py file's nodes by their identifiers too."),
@@ -36,6 +41,8 @@ def reads_a_graph(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
+        if lists := arguments["features"]:
+            arguments["features"] = tuple(name for own in lists for name in own.split(","))
         options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
         command(**arguments, options=options)
 

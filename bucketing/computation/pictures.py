@@ -117,12 +117,16 @@ def _graph_parts(graph: Graph, colour_by: Colouring | None) -> Parts:
     fills, ids = _fills(graph, colour_by), graph.nodes.tolist()
     labels = ids if graph.names is None else graph.names
     sources = graph.src_nodes.tolist() if graph.two_mode else []
+    source_labels = sources if graph.src_names is None else graph.src_names
     nodes = itertools.chain(
         (
             (node, {"label": label} | fill)
             for node, label, fill in zip(ids, labels, fills, strict=True)
         ),
-        ((node, {"label": node, "shape": "box"}) for node in sources),
+        (
+            (node, {"label": label, "shape": "box"})
+            for node, label in zip(sources, source_labels, strict=True)
+        ),
     )
     heads = np.searchsorted(graph.nodes, graph.dst)
     first_source = len(ids) if graph.two_mode else 0

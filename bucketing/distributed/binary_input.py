@@ -7,18 +7,18 @@ import numpy as np
 
 from ..files.declarations import Declarations
 from ..files.file_systems import FileSystem
-from ..files.formats.binary import HEADER, Sections, find_sections
-from .splits import IdColumns, Input, Split, Wanted, compression, read_bytes
+from ..files.formats.binary import Sections, find_sections
+from .parts import Part
+from .splits import IdColumns, Input, Split, Wanted, read_bytes
 
 CHUNK_BYTES = 1 << 23
 
 
-def plan_binary(system: FileSystem, name: str, wanted: Wanted) -> Input:
-    options = wanted.options
-    if wanted.edge_ids is not None or compression(system, name):
+def plan_binary(part: Part, wanted: Wanted) -> Input:
+    system, name, options = part.system, part.name, wanted.options
+    if wanted.edge_ids is not None or part.compression:
         raise ValueError("a binary graph must be unpacked, and has no column for `edge_ids`")
-    header = read_bytes(system, name, 0, HEADER.size)
-    sections = find_sections(header, system.size(name), options.edge_width, options.node_width)
+    sections = find_sections(part.head, part.size, options.edge_width, options.node_width)
     edges = range(sections.edges)
     splits = [
         Split(

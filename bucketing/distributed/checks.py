@@ -4,7 +4,10 @@ import dataclasses
 import itertools
 
 from ..files.declarations import Declarations
+from ..files.questions import header_or_not, question
 from ..files.read_options import check_declared_nodes
+from ..files.text.doubts import Tally, check_integer_rows
+from ..files.text.outline import Outline
 from .options import Options
 from .splits import Split, faults_of
 from .tasks import Piece
@@ -32,8 +35,7 @@ def check_edges(
     rows = sum(piece.rows for own in files.values() for piece in own)
     _check_declared_edges({split.name: split.declared_edges for split in splits}, files)
     check_declared_nodes(len(declared.nodes or ()), rows, options)
-    doubtful = {split.name: files[split.name] for split in splits if split.may_start_with_counts}
-    _check_first_rows({name: own for name, own in doubtful.items() if own}, rows, options)
+    _check_first_rows({own.name: own.outline for own in splits if own.outline}, files, options)
 
     sides = (declared.nodes, declared.src_nodes if declared.two_mode else declared.nodes)
     for name, own in files.items():
@@ -62,16 +64,30 @@ def _check_declared_edges(declared: dict[str, int], files: dict[str, list[Piece]
         later_rows = 0
 
 
-def _check_first_rows(files: dict[str, list[Piece]], all_rows: int, options: Options) -> None:
-    """The nodes are not counted yet, so whatever could be their number is doubted."""
-    remedy = "put # before it or, if it is an edge, give `header=False`"
-    for name, own in files.items():
-        key, other, *_ = own[0].first_row
-        nodes, edges = (key, other) if options.by == "src" else (other, key)
-        if edges + 1 in (sum(piece.rows for piece in own), all_rows) and 1 < nodes <= 2 * edges:
-            raise ValueError(f"{name}: the first row may hold counts: {remedy}")
-    if len(files) > 1 and len({own[0].first_row for own in files.values()}) == 1:
-        raise ValueError(
-            f"{next(iter(files))}: every file begins with the same row, so it may be a header or "
-            "an edge: say which with `header=True` or `header=False`"
-        )
+def _check_first_rows(
+    outlines: dict[str, Outline], files: dict[str, list[Piece]], options: Options
+) -> None:
+    """The rules of one file in memory. Counts may be those of their own file, or of all files."""
+    pieces = [piece for own in files.values() for piece in own]
+    if not pieces:
+        return
+    keys, others = (max(piece.bounds[column][1] for piece in pieces) for column in (0, 1))
+    highest = (keys, others) if options.by == "src" else (others, keys)
+    zeros_and_ones = sum(piece.zeros_and_ones for piece in pieces)
+    whole = Tally(sum(piece.rows for piece in pieces), lambda: highest, lambda: zeros_and_ones)
+    for name, outline in outlines.items():
+        own = whole._replace(rows=sum(piece.rows for piece in files[name]))
+        with faults_of(name):
+            check_integer_rows(outline, options, own)
+            if own.rows:
+                check_integer_rows(dataclasses.replace(outline, titles=[]), options, whole)
+
+    unnamed = [name for name, own in outlines.items() if own.header is None and files[name]]
+    first_rows = {files[name][0].first_row for name in unnamed}
+    if options.header is None and len(unnamed) > 1 and len(first_rows) == 1:
+        with faults_of(unnamed[0]):
+            raise question(
+                "every file begins with the same row, so it may be a header or an edge",
+                (line.text for line in outlines[unnamed[0]].first_lines),
+                header_or_not("is a header"),
+            )

@@ -6,8 +6,7 @@ from pathlib import PurePath
 from typing import Any, Protocol, runtime_checkable
 
 from ..files.declarations import Declarations
-from ..files.file_systems import FileSystem
-from ..files.read_options import ReadOptions
+from ..files.read_options import DECLARES_TWO_SIDES, ReadOptions
 from ..files.registry import (
     COMPRESSION_SUFFIXES,
     HEAD_BYTES,
@@ -18,6 +17,7 @@ from ..files.registry import (
 from ..tables.columns import named_ends
 from ..tables.frames import frame_columns, from_pandas
 from .listing import USE_A_PATTERN, Listing
+from .parts import Part, look_ahead
 from .splits import (
     CHUNK_ROWS,
     NEEDS_INTEGERS,
@@ -28,10 +28,9 @@ from .splits import (
     Wanted,
     faults_of,
     integer_column,
-    open_stream,
 )
 
-Planner = Callable[[FileSystem, str, Wanted], Input]
+Planner = Callable[[Part, Wanted], Input]
 
 
 @runtime_checkable
@@ -48,24 +47,25 @@ class DaskFrame(Protocol):
 def file_input(listing: Listing, wanted: Wanted) -> Input:
     """The files are parts of one table, whose columns the first one shows."""
     parts: list[Input] = []
-    for name in listing.files:
+    for name, opening in zip(listing.files, look_ahead(listing.system, listing.files), strict=True):
         with faults_of(name):
-            with open_stream(listing.system, name) as stream:
-                head = stream.read(HEAD_BYTES)
+            file = opening.result()
             is_all_there_is = not parts and name == listing.files[-1]
-            if not head and _may_be_empty(listing.system, name) and not is_all_there_is:
+            if not file.head and _may_be_empty(file) and not is_all_there_is:
                 continue
-            found = find_format(PurePath(name), head)
+            found = find_format(PurePath(name), file.head[:HEAD_BYTES], wanted.options.format)
             if found.planner is None:
                 raise ValueError(
-                    f"a {found.name} file cannot be read in parts: convert it to Parquet"
+                    f"{found.name} files cannot be read in parts: convert it to Parquet"
                 )
             if not parts:
                 found.check_options(wanted.options)
             plan: Planner = load_function(found.planner)
-            parts.append(part := plan(listing.system, name, wanted))
+            parts.append(part := plan(file, wanted))
             if part.declared.text_ids:
                 raise ValueError(f"it declares that its ids are text, but {NEEDS_INTEGERS}")
+            if part.declared.two_mode and wanted.options.two_mode is False:
+                raise ValueError(DECLARES_TWO_SIDES)
             _check_partition_keys(listing.partition_keys(name), part.columns, wanted.options)
             _check_same_graph(part.declared, parts[0].declared)
         wanted = wanted.after(parts[0].columns)
@@ -77,10 +77,10 @@ def file_input(listing: Listing, wanted: Wanted) -> Input:
     return Input(splits, parts[0].declared, notes=notes)
 
 
-def _may_be_empty(system: FileSystem, name: str) -> bool:
+def _may_be_empty(file: Part) -> bool:
     """Spark writes empty parts of text. Any other file without a byte was cut off."""
-    path = PurePath(name)
-    lacks_its_frame = path.suffix.lower() in COMPRESSION_SUFFIXES and not system.size(name)
+    path = PurePath(file.name)
+    lacks_its_frame = path.suffix.lower() in COMPRESSION_SUFFIXES and not file.size
     return format_named_by(path) is None and not lacks_its_frame
 
 
@@ -95,7 +95,8 @@ def _check_partition_keys(keys: list[str], columns: Columns | None, options: Rea
 
 
 def _check_same_graph(own: Declarations, first: Declarations) -> None:
-    if dataclasses.replace(own, edges=first.edges) not in (first, Declarations(edges=first.edges)):
+    silent = [Declarations(edges=first.edges, two_mode=sides) for sides in {False, first.two_mode}]
+    if dataclasses.replace(own, edges=first.edges) not in (first, *silent):
         raise ValueError(f"it declares another graph than the first file: {USE_A_PATTERN}")
 
 
@@ -109,4 +110,5 @@ def frame_input(frame: DaskFrame, wanted: Wanted) -> Input:
             yield tuple(integer_column(from_pandas(partition.iloc[rows, at])) for at in chosen)
 
     partitions = enumerate(frame.to_delayed())
-    return Input([Split(f"partition {at}", read, (own,)) for at, own in partitions], Declarations())
+    declared = Declarations().with_sides(wanted.options, header, ends)
+    return Input([Split(f"partition {at}", read, (own,)) for at, own in partitions], declared)

@@ -53,6 +53,11 @@ class Options(ReadOptions):
             raise ValueError(f"by must be 'dst' or 'src', got {self.by!r}")
         if self.text_ids:
             raise ValueError(NEEDS_INTEGERS)
+        if self.deduplicate or self.feature_columns:
+            raise ValueError(
+                "`deduplicate` and `features` work only in memory: leave them out, and remove "
+                "repeated edges beforehand"
+            )
         rows = self.partition_edges
         if rows is not None and not (hasattr(rows, "__index__") and rows > 0):
             raise ValueError(f"partition_edges must be an integer above 0, got {rows!r}")

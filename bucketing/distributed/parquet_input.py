@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 from ..files.file_systems import FileSystem
 from ..files.formats import columnar
 from .listing import USE_A_PATTERN
+from .parts import Part
 from .splits import CHUNK_ROWS, Columns, IdColumns, Input, Split, Wanted, integer_column
 
 BUFFER_BYTES = 1 << 20
 
 
-def plan_parquet(system: FileSystem, name: str, wanted: Wanted) -> Input:
+def plan_parquet(part: Part, wanted: Wanted) -> Input:
+    system, name = part.system, part.name
     with system.open(name, "rb") as file:
         parquet = pq.ParquetFile(file)
         schema, metadata = parquet.schema_arrow, parquet.metadata

@@ -10,9 +10,9 @@ from bucketing_kernels.ordering import Ids
 
 from ..files.declarations import Declarations
 from ..files.file_systems import FileSystem
-from ..files.input_file import compression_of
 from ..files.read_options import ReadOptions
 from ..files.text.header import names_the_ends
+from ..files.text.outline import Outline
 from ..tables.arrow import to_numpy
 from ..tables.columns import ColumnChoice, choose_ends, is_name
 from ..tables.frames import ids_or_text
@@ -33,7 +33,8 @@ class Split(NamedTuple):
     read: Callable[..., Iterator[IdColumns]]
     arguments: tuple[object, ...] = ()
     """For `read`. A Dask partition among them arrives computed."""
-    may_start_with_counts: bool = False
+    outline: Outline | None = None
+    """Of its file, if that is text."""
     declared_edges: int = 0
     """What a comment in its file gives as the number of edges."""
 
@@ -42,7 +43,10 @@ class Columns(NamedTuple):
     header: list[str] | None
     width: int
     ends: tuple[int, int]
-    has_title: bool = False
+    outline: Outline | None = None
+    """If they are those of text."""
+    opening: bytes | None = None
+    """All of that text before its first edge, unless that is long."""
 
     def ends_in(self, header: list[str], options: ReadOptions) -> tuple[int, int] | None:
         """The same two columns of another part, if its header shows which they are."""
@@ -96,14 +100,6 @@ def integer_column(column: pa.ChunkedArray) -> Ids:
     if not pa.types.is_integer(column.type):
         raise ValueError(f"it has a column of text, such as '{column[0]}', but {NEEDS_INTEGERS}")
     return to_numpy(column.combine_chunks())
-
-
-def open_stream(system: FileSystem, name: str) -> pa.NativeFile:
-    return pa.input_stream(system.open(name, "rb"), compression=compression(system, name))
-
-
-def compression(system: FileSystem, name: str) -> str | None:
-    return compression_of(read_bytes(system, name, 0, 4))
 
 
 def read_bytes(system: FileSystem, name: str, start: int, stop: int) -> bytes:

@@ -18,6 +18,7 @@ from bucketing_kernels.ordering import Edges, Ids, index_dtype
 from ..files.file_systems import FileSystem
 from ..files.sharded.manifest import EDGE_FIELDS, JobName
 from ..files.sharded.shards import Records, list_pages, read_rows, shard_path
+from ..files.text.doubts import count_zeros_and_ones
 from ..graph.nodes import distinct_ids
 from .splits import IdColumns, faults_of
 
@@ -49,6 +50,8 @@ class Piece(NamedTuple):
     is_wide: bool
     """Whether a column had a type that makes the results int64."""
     first_row: tuple[int, ...]
+    zeros_and_ones: int
+    """How many ends are 0 or 1."""
 
 
 def save(context: Context, path: str, array: Ids) -> None:
@@ -132,8 +135,17 @@ def _write_piece(context: Context, name: str, kind: PieceKind, columns: Sequence
             random.integers(len(keys), size=random.binomial(len(keys), context.sample_rate))
         ]
     first_row = tuple(int(column[0]) for column in columns)
+    may_have_them = kind == "edges" and min(bounds[0][0], bounds[1][0]) <= 1
     return Piece(
-        name, kind, len(columns[0]), len(kept), keys.astype(np.int64), bounds, is_wide, first_row
+        name=name,
+        kind=kind,
+        rows=len(columns[0]),
+        columns=len(kept),
+        sample=keys.astype(np.int64),
+        bounds=bounds,
+        is_wide=is_wide,
+        first_row=first_row,
+        zeros_and_ones=count_zeros_and_ones(columns[0], columns[1]) if may_have_them else 0,
     )
 
 

@@ -9,8 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from ..files.file_systems import FileSystem
-from ..files.text import faults
+from ..files.declarations import Declarations
+from ..files.read_options import ReadOptions
+from ..files.text import doubts, faults
 from ..files.text.chunks import (
     CHUNK_BYTES,
     LINE_END,
@@ -19,24 +20,14 @@ from ..files.text.chunks import (
     cut_into_chunks,
     skip_lines,
 )
-from ..files.text.doubts import title_words
 from ..files.text.id_kinds import integer_values
 from ..files.text.outline import Outline, find_outline
-from ..files.text.parsing import MalformedChunkError, scan_chunk
-from ..files.text.syntax import NUMBER
+from ..files.text.parsing import MalformedChunkError, Parsed, scan_chunk
+from ..files.text.syntax import NUMBER, Line
 from ..tables.numbering import Numbering, RowError
 from .listing import USE_A_PATTERN
-from .splits import (
-    NEEDS_INTEGERS,
-    Columns,
-    IdColumns,
-    Input,
-    Split,
-    Wanted,
-    compression,
-    open_stream,
-    read_bytes,
-)
+from .parts import Part
+from .splits import NEEDS_INTEGERS, Columns, IdColumns, Input, Split, Wanted, read_bytes
 
 TEXT_BYTES_PER_EDGE = 16
 
@@ -44,45 +35,74 @@ Chunks = Callable[[int, int | None], Iterator[bytes]]
 """One file's chunks, from one byte up to another."""
 
 
-def plan_text(system: FileSystem, name: str, wanted: Wanted) -> Input:
-    options = wanted.options
-    chunks: Chunks = partial(_chunks, system, name, options.encoding)
-    if wanted.first is None:
+def plan_text(part: Part, wanted: Wanted) -> Input:
+    options, first = wanted.options, wanted.first
+    chunks: Chunks = partial(_chunks, part, options.encoding)
+    if first is None:
         outline = find_outline(chunks(0, None), options)
     else:
-        outline = _outline_of_later_part(chunks, wanted, wanted.first)
-    for line, text in outline.titles:
-        if all(map(NUMBER.fullmatch, title_words(text)[:2])):
-            raise ValueError(
-                f"line {line} may be counts or a damaged edge: put # before it, or correct it"
-            )
-    header = outline.header or (wanted.first.header if wanted.first else None)
-    outlines, columns = (
-        [outline],
-        Columns(header, outline.width, outline.ends, bool(outline.titles)),
-    )
+        outline = _outline_like_first(part, first) or _outline_of_later_part(chunks, wanted, first)
+    for line in outline.leading_comments:
+        doubts.check_comment(line, outline, options, has_names=False)
+    header = outline.header or (first.header if first else None)
+    opening = None if options.encoding else _opening(part.head, outline.skipped_lines)
+    outlines, columns = [outline], Columns(header, outline.width, outline.ends, outline, opening)
     if wanted.edge_ids is not None:
         ends = (columns.of_edge_ids(wanted.edge_ids), outline.ends[0])
         outlines.append(dataclasses.replace(outline, ends=ends, has_float_ids=False))
 
-    cuts, size, step = [0], system.size(name), wanted.rows * TEXT_BYTES_PER_EDGE
+    cuts, step = [0], wanted.rows * TEXT_BYTES_PER_EDGE
     # Only plain UTF-8 can be entered in the middle. The first split holds all that is skipped.
-    if size > step and not options.encoding and not compression(system, name):
-        head = read_bytes(system, name, 0, 16 * CHUNK_BYTES)
-        line_ends = itertools.islice(LINE_END.finditer(head), outline.skipped_lines, None)
-        if first_edge := next(line_ends, None):
-            cuts += range(first_edge.end() + step, size, step)
-    may_have_counts = header is None and options.header is None
+    if part.size > step and not options.encoding and not part.compression:
+        if opening is None:
+            head = read_bytes(part.system, part.name, 0, 16 * CHUNK_BYTES)
+            opening = _opening(head, outline.skipped_lines)
+        if opening is not None:
+            cuts += range(len(opening) + step, part.size, step)
+    # The head would travel to the workers with each task.
+    read = partial(_read_text, partial(_chunks, part._replace(head=b""), options.encoding), options)
     splits = [
         Split(
-            name,
-            partial(_read_text, chunks, outlines, start, stop),
-            may_start_with_counts=may_have_counts,
+            part.name,
+            partial(read, outlines, start, stop),
+            outline=outline if outline.header or not header else None,
             declared_edges=outline.declared.edges,
         )
         for start, stop in zip(cuts, [*cuts[1:], None], strict=True)
     ]
     return Input(splits, outline.declared, columns, outline.notes)
+
+
+def _opening(head: bytes, lines: int) -> bytes | None:
+    """The first `lines` lines, if another ends within `head`."""
+    ends = [0, *(end.end() for end in itertools.islice(LINE_END.finditer(head), lines + 1))]
+    return head[: ends[lines]] if len(ends) > lines + 1 else None
+
+
+def _outline_like_first(part: Part, first: Columns) -> Outline | None:
+    """Most parts open exactly as the first does, or with an edge. Those need no second study."""
+    outline, opening = first.outline, first.opening
+    if outline is None or opening is None:
+        return None
+    if not part.head.startswith(opening):
+        if first.header and all(NUMBER.fullmatch(first.header[end]) for end in first.ends):
+            return None
+        opening = b""
+        outline = dataclasses.replace(
+            outline,
+            skipped_lines=0,
+            header=None,
+            titles=[],
+            leading_comments=[],
+            declared=Declarations(),
+        )
+    end = LINE_END.search(part.head, len(opening))
+    text = part.head[len(opening) : end.start()].decode(errors="replace") if end else ""
+    fields = outline.syntax.split(text)
+    if len(fields) != outline.width or not all(fields[at].isdecimal() for at in outline.ends):
+        return None
+    first_lines = [Line(outline.skipped_lines + 1, text)]
+    return dataclasses.replace(outline, first_lines=first_lines, has_float_ids=False)
 
 
 def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Outline:
@@ -107,7 +127,7 @@ def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Ou
             if own.header and (ends := first.ends_in(own.header, wanted.options)):
                 return dataclasses.replace(own, ends=ends)
     own = read_as(False)
-    if first.has_title and not (titled := read_as(None)).header:
+    if first.outline and first.outline.titles and not (titled := read_as(None)).header:
         own = titled
     if own.width != first.width:
         raise ValueError(
@@ -116,11 +136,9 @@ def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Ou
     return own
 
 
-def _chunks(
-    system: FileSystem, name: str, encoding: str | None, start: int, stop: int | None
-) -> Iterator[bytes]:
+def _chunks(part: Part, encoding: str | None, start: int, stop: int | None) -> Iterator[bytes]:
     is_whole = not start and stop is None
-    with open_stream(system, name) if is_whole else system.open(name, "rb") as file:
+    with part.open() if is_whole else part.system.open(part.name, "rb") as file:
         yield from cut_into_chunks(file if is_whole else _Lines(file, start, stop), encoding)
 
 
@@ -147,22 +165,37 @@ class _Lines:
 
 
 def _read_text(
-    chunks: Chunks, outlines: list[Outline], start: int, stop: int | None
+    chunks: Chunks, options: ReadOptions, outlines: list[Outline], start: int, stop: int | None
 ) -> Iterator[IdColumns]:
-    skipped = 0 if start else outlines[0].skipped_lines
+    outline, skipped = outlines[0], 0 if start else outlines[0].skipped_lines
+
+    def lines_of(index: int) -> Iterator[Line]:
+        """Only a fault is worth counting the lines before this split."""
+        before = sum(map(count_lines, chunks(0, start))) if start else skipped
+        return faults.numbered(skip_lines(chunks(start, stop), skipped), before + 1, index)
+
+    def check(line: Line) -> None:
+        doubts.check_comment(line, outline, options, has_names=False)
+
     for index, chunk in enumerate(skip_lines(chunks(start, stop), skipped)):
         try:
-            ends, *ids = [_integers(chunk, outline) for outline in outlines]
+            parsed = [scan_chunk(chunk, own, False) for own in outlines]
+            ends, *ids = map(_integers, parsed)
         except (MalformedChunkError, RowError) as error:
-            # Only a fault is worth counting the lines before this split.
-            before = sum(map(count_lines, chunks(0, start))) if start else skipped
-            lines = faults.numbered(skip_lines(chunks(start, stop), skipped), before + 1, {index})
-            raise ValueError(faults.describe(error, lines, outlines[0])) from None
+            raise ValueError(faults.describe(error, lines_of(index), outline)) from None
+        comments = (
+            doubts.tight_comments(chunk, outline.syntax) if parsed[0].has_tight_comment else ()
+        )
+        for number, text in comments:
+            try:
+                check(Line(outline.skipped_lines + 1, text))
+            except ValueError:  # Again, with the line's true number.
+                check(Line(next(lines_of(index)).number + number, text))
+                raise
         yield ends + tuple(own[0] for own in ids)
 
 
-def _integers(chunk: bytes, outline: Outline) -> IdColumns:
-    parsed = scan_chunk(chunk, outline, False)
+def _integers(parsed: Parsed) -> IdColumns:
     if parsed.integers:
         return tuple(ids.astype(np.int64, copy=False) for ids in parsed.integers)
     numbering = Numbering()

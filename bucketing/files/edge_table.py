@@ -5,13 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..graph import Graph
+from ..graph.edge_list import Rows
 from ..tables.arrow import from_numpy
 from ..tables.numbering import without_blanks
 from .declarations import Declarations
 
 
-def name_texts(graph: Graph) -> pa.Array:
-    return pa.array(list(map(str, np.asarray(graph.names))), pa.large_string())
+def name_texts(names: Rows) -> pa.Array:
+    return pa.array(list(map(str, names)), pa.large_string())
 
 
 def edge_table(graph: Graph, format_name: str) -> tuple[pa.Table, Declarations]:
@@ -23,18 +24,22 @@ def edge_table(graph: Graph, format_name: str) -> tuple[pa.Table, Declarations]:
     for rows in (graph.node_types, graph.node_features):
         if rows is not None and rows.size:
             raise refuse("node types or node features", "features")
-    ends, names = [from_numpy(graph.src), from_numpy(graph.dst)], graph.names
     declared = Declarations(two_mode=graph.two_mode)
-    if names is not None and names.dtype.kind in "iu":
-        if not np.array_equal(names, graph.nodes):
-            raise refuse("integer labels beside the node ids", "names")
-    elif names is not None:
-        texts = name_texts(graph)
-        is_altered = pc.match_substring_regex(texts, r"^$|[\r\n\x00\x{FEFF}]")
-        is_trimmed = not without_blanks(texts).equals(texts)
-        if pc.any(is_altered).as_py() or is_trimmed or len(texts.unique()) < len(texts):
-            raise refuse("names that repeat, are empty, span lines or end in blanks", "names")
-        ends, declared.text_ids = [texts.take(end) for end in ends], True
+    ends: list[pa.Array] = []
+    src_names = graph.src_names if graph.two_mode else graph.names
+    for ids, names in ((graph.src, src_names), (graph.dst, graph.names)):
+        column = from_numpy(ids)
+        if names is not None and names.dtype.kind in "iu":
+            if not np.array_equal(names, np.arange(len(names))):
+                raise refuse("integer labels beside the node ids", "names")
+        elif names is not None:
+            if graph.two_mode or not ends:  # Otherwise they are those of the sources.
+                texts = name_texts(names)
+                if not _come_back_unchanged(texts):
+                    what = "names that repeat, are empty, span lines or end in blanks"
+                    raise refuse(what, "names")
+            column, declared.text_ids = texts.take(column), True
+        ends.append(column)
 
     nodes = graph.declared_nodes
     src_nodes = graph.declared_src_nodes if graph.two_mode else None
@@ -44,6 +49,12 @@ def edge_table(graph: Graph, format_name: str) -> tuple[pa.Table, Declarations]:
     else:
         declared.nodes, declared.src_nodes = nodes, src_nodes
     return pa.table(ends, names=["source", "target"]), declared
+
+
+def _come_back_unchanged(texts: pa.Array) -> bool:
+    is_altered = pc.any(pc.match_substring_regex(texts, r"^$|[\r\n\x00\x{FEFF}]")).as_py()
+    is_trimmed = not without_blanks(texts).equals(texts)
+    return not is_altered and not is_trimmed and len(texts.unique()) == len(texts)
 
 
 def _count_nodes(graph: Graph) -> int:

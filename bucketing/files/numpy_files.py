@@ -3,11 +3,15 @@
 import contextlib
 import errno
 import math
+import os
 import zipfile
 from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
+
+# How many times its own size an archive can hold.
+MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 
 @contextlib.contextmanager
@@ -38,12 +42,16 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[np.generic
     return shape, dtype
 
 
-def check_archive(stream: IO[bytes]) -> None:
+def check_archive(stream: IO[bytes]) -> dict[str, tuple[int, ...]]:
     """Check that each array of an `.npz` file fills its member of the archive exactly.
 
     zip verifies a member's checksum only when it is read to its end, and NumPy reads only as much
     as the array's header says.
+
+    Returns each array's shape. Pickled ones, which are never loaded, are left out.
     """
+    shapes = {}
+    size = stream.seek(0, os.SEEK_END)
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
             if member.comment:  # A damaged length has swallowed the members after it.
@@ -51,5 +59,10 @@ def check_archive(stream: IO[bytes]) -> None:
             with archive.open(member) as content:
                 shape, dtype = read_header(content)
                 expected = content.tell() + math.prod(shape) * dtype.itemsize
-            if expected != member.file_size:
+            if dtype.hasobject:
+                continue
+            most = MOST_GROWTH.get(member.compress_type, math.inf) * size
+            if expected != member.file_size or expected > most:
                 raise ValueError(f"{member.filename!r} does not have the size of its array")
+            shapes[member.filename.removesuffix(".npy")] = shape
+    return shapes

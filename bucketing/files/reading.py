@@ -6,22 +6,29 @@ from typing import Unpack
 
 from ..graph import Graph
 from .atomic import PathName
-from .read_options import Reading, ReadKeywords, ReadOptions
+from .read_options import DECLARES_TWO_SIDES, Reading, ReadKeywords, ReadOptions
 from .registry import HEAD_BYTES, find_format
 
 
 def read_graph(path: PathName, **options: Unpack[ReadKeywords]) -> Graph:
-    """Read an edge list in any supported format. docs/formats.md has the rules.
+    """Read a graph in any supported format. docs/formats.md has the rules.
 
     Args:
         path: the file, or "-" for standard input. It may be compressed.
+        format: what the rows mean: "edges", "adjacency", "matrix", "edge-index" or "metis".
         source: the column of sources, by name or by position from 0.
         target: the column of destinations.
+        features: the columns to keep as `edge_features`, of shape `(edges, columns)`, or "values"
+            for those of a matrix.
+        array: the name of the graph, in an archive that holds several.
+        two_mode: whether sources and destinations are different nodes, whatever their ids. By
+            default they are if the file says so, as with a header of user and item.
         undirected: appends each edge's reverse, self-loops excepted.
+        deduplicate: then keeps only the first edge of each (source, destination).
         num_nodes: declares the nodes 0 to `num_nodes - 1`.
         text_ids: reads all ids as text.
         header: whether the first row names the columns.
-        delimiter: one character, "tab" or "space".
+        delimiter: what separates the fields, such as ";", "::", "tab" or "space".
         comments: the marks that begin a comment line, "#%" by default.
         encoding: the text's encoding, if it is not UTF-8.
         edge_width: the features in each edge's record of a `.graph` file.
@@ -43,7 +50,7 @@ def read(path: PathName, options: ReadOptions) -> Reading:
     name = os.fspath(path)
     try:
         with open_input(name) as file:
-            found = find_format(Path(name), file.head(HEAD_BYTES))
+            found = find_format(Path(name), file.head(HEAD_BYTES), options.format)
             found.check_options(options)
             return _apply_common_options(found.read(file, options), options)
     except ValueError as error:
@@ -53,6 +60,8 @@ def read(path: PathName, options: ReadOptions) -> Reading:
 
 def _apply_common_options(reading: Reading, options: ReadOptions) -> Reading:
     graph = reading.graph
+    if graph.two_mode and options.two_mode is False:
+        raise ValueError(DECLARES_TWO_SIDES)
     if options.num_nodes is not None:
         has_names = graph.names is not None and len(graph.names) != options.num_nodes
         if has_names or graph.two_mode:
@@ -63,4 +72,6 @@ def _apply_common_options(reading: Reading, options: ReadOptions) -> Reading:
         graph = graph.replace(nodes=options.num_nodes)
     if options.undirected and not reading.is_symmetric:
         graph = graph.undirected()
+    if options.deduplicate:
+        graph = graph.deduplicated()
     return reading._replace(graph=graph)

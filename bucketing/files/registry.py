@@ -8,17 +8,23 @@ from pathlib import PurePath
 from typing import IO, TYPE_CHECKING, Any
 
 from ..graph import Graph
-from .read_options import Reading, ReadOptions
+from .foreign import refuse_foreign
+from .read_options import LayoutName, Reading, ReadOptions
 from .write_options import WriteOptions
 
 if TYPE_CHECKING:
     from .input_file import InputFile
 
-HEAD_BYTES = 64
+HEAD_BYTES = 1024
 COMPRESSION_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-COMMON_OPTIONS = ("undirected", "num_nodes", "progress")
-COLUMN_OPTIONS = ("source", "target")
-TABLE_OPTIONS = (*COLUMN_OPTIONS, "text_ids")
+COMMON_OPTIONS = ("format", "undirected", "deduplicate", "num_nodes", "progress")
+MATRIX_OPTIONS = ("features", "two_mode")
+ARRAY_OPTIONS = (*MATRIX_OPTIONS, "source", "target")
+TABLE_OPTIONS = (*ARRAY_OPTIONS, "text_ids")
+SYNTAX_OPTIONS = ("delimiter", "comments", "encoding")
+ARRAY_LAYOUTS: tuple[LayoutName, ...] = ("edges", "matrix", "edge-index")
+TEXT_START = rb"(\xef\xbb\xbf)?\s*"
+NUMBERS_OR_COMMENT = re.compile(TEXT_START + rb"([#%][^\0]*|[\d\s,;.]+)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Format:
     reader: str
     options: tuple[str, ...] = ()
     """The fields of `ReadOptions` that apply, besides `COMMON_OPTIONS`."""
+    layouts: tuple[LayoutName, ...] = ()
+    """The values of `format` that apply."""
     magic: bytes | None = None
     """A pattern for the first `HEAD_BYTES` bytes."""
     suffixes: tuple[str, ...] = ()
@@ -55,29 +63,71 @@ class Format:
 
     def check_options(self, options: ReadOptions) -> None:
         """Raise `ValueError` for an option that this format would ignore."""
+        if options.format not in (None, *self.layouts):
+            raise ValueError(
+                f"`format={options.format!r}` does not apply to {self.name} files: leave it out"
+            )
         for field in dataclasses.fields(ReadOptions):
             is_set = getattr(options, field.name) != field.default
             if is_set and field.name not in self.options + COMMON_OPTIONS:
                 raise ValueError(
-                    f"`{field.name}` does not apply to a {self.name} file: leave it out"
+                    f"`{field.name}` does not apply to {self.name} files: leave it out"
                 )
 
 
 TEXT = Format(
     name="text",
     reader="files.text.reader:read_text",
-    options=(*TABLE_OPTIONS, "header", "delimiter", "comments", "encoding"),
+    options=(*TABLE_OPTIONS, *SYNTAX_OPTIONS, "header"),
+    layouts=("edges",),
     writer="files.text.writer:write_text",
     written_suffixes=(".csv", ".tsv", ".txt", ".edges"),
     edge_estimator="files.text.reader:estimate_text_edges",
     planner="distributed.text_input:plan_text",
 )
+BINARY = Format(
+    name="binary graph",
+    reader="files.formats.binary:read_binary",
+    options=("edge_width", "node_width"),
+    suffixes=(".graph",),
+    writer="files.formats.binary:write_binary",
+    written_suffixes=(".graph",),
+    planner="distributed.binary_input:plan_binary",
+)
+# Those of text come first, since `format` chooses the first that lists it.
 FORMATS = (
     TEXT,
+    Format(
+        name="adjacency list",
+        reader="files.formats.adjacency:read_adjacency",
+        options=(*SYNTAX_OPTIONS, "header", "text_ids", "two_mode"),
+        layouts=("adjacency",),
+        suffixes=(".adjlist",),
+    ),
+    Format(
+        name="dense matrix",
+        reader="files.formats.dense_matrix:read_dense_matrix",
+        options=(*SYNTAX_OPTIONS, *MATRIX_OPTIONS, "header"),
+        layouts=("matrix",),
+    ),
+    Format(
+        name="edge index",
+        reader="files.formats.edge_index:read_edge_index",
+        options=(*SYNTAX_OPTIONS, "header", "text_ids", "two_mode"),
+        layouts=("edge-index",),
+    ),
+    Format(
+        name="METIS",
+        reader="files.formats.metis:read_metis",
+        options=(*SYNTAX_OPTIONS, "features"),
+        layouts=("metis",),
+        suffixes=(".metis",),
+    ),
     Format(
         name="Parquet",
         reader="files.formats.columnar:read_parquet",
         options=TABLE_OPTIONS,
+        layouts=("edges",),
         magic=rb"PAR1\x15",
         suffixes=(".parquet",),
         writer="files.formats.columnar:write_parquet",
@@ -85,15 +135,7 @@ FORMATS = (
         edge_estimator="files.formats.columnar:count_parquet_edges",
         planner="distributed.parquet_input:plan_parquet",
     ),
-    Format(
-        name="binary graph",
-        reader="files.formats.binary:read_binary",
-        options=("edge_width", "node_width"),
-        suffixes=(".graph",),
-        writer="files.formats.binary:write_binary",
-        written_suffixes=(".graph",),
-        planner="distributed.binary_input:plan_binary",
-    ),
+    BINARY,
     Format(
         name="Python",
         reader="files.formats.python:read_python",
@@ -111,23 +153,56 @@ FORMATS = (
         name="Arrow",
         reader="files.formats.columnar:read_arrow",
         options=TABLE_OPTIONS,
+        layouts=("edges",),
         magic=rb"ARROW1\x00|\xff{4}",
     ),
     Format(
         name="NumPy",
         reader="files.formats.npy:read_npy",
-        options=COLUMN_OPTIONS,
+        options=ARRAY_OPTIONS,
+        layouts=ARRAY_LAYOUTS,
         magic=rb"\x93NUMPY",
     ),
     Format(
-        name="zip or sparse matrix",
-        reader="files.formats.sparse_npz:read_sparse_npz",
+        name="zip",
+        reader="files.formats.npz:read_npz",
+        options=(*ARRAY_OPTIONS, "array"),
+        layouts=ARRAY_LAYOUTS,
         magic=rb"PK\x03\x04",
+    ),
+    Format(
+        name="MATLAB",
+        reader="files.formats.matlab:read_matlab",
+        options=(*ARRAY_OPTIONS, "array"),
+        layouts=ARRAY_LAYOUTS,
+        magic=rb"MATLAB 5\.0 MAT-file",
     ),
     Format(
         name="Matrix Market",
         reader="files.formats.matrix_market:read_matrix_market",
-        magic=rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket",
+        options=MATRIX_OPTIONS,
+        layouts=("matrix",),
+        magic=rb"(?i)" + TEXT_START + rb"%%?MatrixMarket",
+    ),
+    Format(
+        name="GraphML",
+        reader="files.formats.graph_languages:read_graphml",
+        options=("features",),
+        magic=TEXT_START + rb"(<[?!].*)?<graphml",
+        suffixes=(".graphml",),
+    ),
+    Format(
+        name="GML",
+        reader="files.formats.graph_languages:read_gml",
+        options=("features", "encoding"),
+        magic=TEXT_START + rb"((Creator|Version|#)[^\n]*\n\s*+)*+graph\s*\[",
+        suffixes=(".gml",),
+    ),
+    Format(
+        name="Pajek",
+        reader="files.formats.pajek:read_pajek",
+        options=("features", "encoding"),
+        magic=rb"(?i)" + TEXT_START + rb"(%[^\n]*\n\s*+)*+\*(vertices|network)",
     ),
 )
 WRITTEN_SUFFIXES = {suffix: known for known in FORMATS for suffix in known.written_suffixes}
@@ -150,12 +225,25 @@ def format_named_by(path: PurePath) -> Format | None:
     return next((known for known in FORMATS if suffix in known.suffixes), None)
 
 
-def find_format(path: PurePath, head: bytes) -> Format:
-    """By the suffix where that decides, and otherwise by the first bytes, after decompression."""
-    by_content = (
-        known for known in FORMATS if known.magic and re.match(known.magic, head, re.DOTALL)
+def find_format(path: PurePath, head: bytes, layout: LayoutName | None = None) -> Format:
+    """The format of a file that begins with `head`, after decompression.
+
+    A suffix decides where it can, and otherwise the first bytes do. `layout` overrules the suffix.
+    """
+    by_content = next(
+        (known for known in FORMATS if known.magic and re.match(known.magic, head, re.DOTALL)), None
     )
-    found = format_named_by(path) or next(by_content, TEXT)
+    if layout is None:
+        found = format_named_by(path) or by_content or TEXT
+    else:
+        found = by_content or next(known for known in FORMATS if layout in known.layouts)
     if not head and not found.may_be_empty:
         raise ValueError("the file is empty: check the step that wrote or downloaded it")
+    if found is not BINARY:  # Its first bytes are counts, and so may be anything.
+        refuse_foreign(head)
+    elif NUMBERS_OR_COMMENT.fullmatch(head):
+        raise ValueError(
+            "it is text, not a binary graph: give `format='metis'` if it is METIS, or "
+            "`format='edges'` if each row is an edge"
+        )
     return found

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..graph import Graph
+from ..graph.nodes import own_names
 from .atomic import PathName, replacing
 from .read_options import DEFAULT_WIDTH
 from .registry import COMPRESSION_SUFFIXES, WRITTEN_SUFFIXES, format_suffix
@@ -58,16 +59,24 @@ def _without(graph: Graph, drop: set[str]) -> Graph:
     if "features" in drop:
         graph = graph.replace(node_types=None, edge_features=None, node_features=None)
     if "names" in drop:
-        graph = graph.replace(names=None)
+        graph = graph.replace(names=None, src_names=None)
     return _without_isolated_nodes(graph) if "nodes" in drop else graph
 
 
 def _without_isolated_nodes(graph: Graph) -> Graph:
     bare = Graph(graph.src, graph.dst, edge_features=graph.edge_features, two_mode=graph.two_mode)
+    if graph.two_mode:
+        if graph.names is not None:
+            dst, names = own_names(graph.dst, graph.names)
+            bare = bare.replace(dst=dst, names=names)
+        if graph.src_names is not None:
+            src, names = own_names(graph.src, graph.src_names)
+            bare = bare.replace(src=src, src_names=names)
+        return bare
     per_node = (graph.names, graph.node_types, graph.node_features)
     if all(rows is None for rows in per_node):
         return bare
     # Rows belong to the nodes 0, 1, 2, ..., so those that remain are numbered again.
-    names, types, features = (None if rows is None else rows[bare.nodes] for rows in per_node)
+    kept, types, features = (None if rows is None else rows[bare.nodes] for rows in per_node)
     src, dst = bare.positions()
-    return bare.replace(src=src, dst=dst, names=names, node_types=types, node_features=features)
+    return bare.replace(src=src, dst=dst, names=kept, node_types=types, node_features=features)

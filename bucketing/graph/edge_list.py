@@ -22,8 +22,10 @@ from .nodes import (
     declared_nodes,
     list_nodes,
     own_ends,
+    own_names,
     positions_among,
 )
+from .repeats import first_occurrences
 
 Rows: TypeAlias = NDArray[Any]
 """A row for each node or each edge, of the user's own type."""
@@ -41,6 +43,7 @@ class GraphArguments(TypedDict, total=False):
     edge_features: ArrayLike | None
     node_features: ArrayLike | None
     src_nodes: Nodes | None
+    src_names: Names | None
     two_mode: bool
 
 
@@ -73,11 +76,12 @@ class Graph:
         dst: `(edges,)`, likewise.
         nodes: the nodes, as a count or as ids. By default they are the ids that occur. In a
             two-mode graph they are the destination side.
-        names: `(nodes,)`, for a one-mode graph with the nodes 0, 1, 2, ...
-        node_types: `(nodes,)`, likewise.
+        names: `(nodes,)`, if the nodes are 0, 1, 2, ...
+        node_types: `(nodes,)`, for a one-mode graph with such nodes.
         edge_features: `(edges, ...)`.
-        node_features: `(nodes, ...)`, for the same graphs as `names`.
+        node_features: `(nodes, ...)`, for the same graphs as `node_types`.
         src_nodes: the source side, given like `nodes`. It makes the graph two-mode.
+        src_names: like `names`, for the source side. It makes the graph two-mode.
         two_mode: whether sources and destinations are different nodes, whatever their ids.
 
     Raises:
@@ -91,6 +95,7 @@ class Graph:
     src: Ids
     dst: Ids
     names: Rows | None
+    src_names: Rows | None
     node_types: Rows | None
     two_mode: bool
     declared_nodes: range | Ids | None
@@ -109,23 +114,24 @@ class Graph:
         edge_features: ArrayLike | None = None,
         node_features: ArrayLike | None = None,
         src_nodes: Nodes | None = None,
+        src_names: Names | None = None,
         two_mode: bool = False,
     ) -> None:
         own_src, own_dst = own_ends(src, dst)
-        two_mode = two_mode or src_nodes is not None
+        two_mode = two_mode or src_nodes is not None or src_names is not None
         per_node = {
             "names": _own_rows("names", _name_array(names)),
             "node_types": _own_rows("node_types", node_types),
             "node_features": _own_rows("node_features", node_features),
         }
-        declared = declared_nodes("nodes", nodes)
-        for name, rows in per_node.items():
-            if rows is not None:
-                declared = range(len(rows)) if declared is None else declared
-                if two_mode or not isinstance(declared, range) or declared.start:
-                    raise ValueError(f"{name} needs a one-mode graph with the nodes 0, 1, 2, ...")
-                _check_length(name, rows, len(declared), "nodes")
-        declared_src = declared_nodes("src_nodes", src_nodes) if two_mode else declared
+        if two_mode and (node_types is not None or node_features is not None):
+            raise ValueError("node_types and node_features need a one-mode graph")
+        own_src_names = _own_rows("src_names", _name_array(src_names))
+        declared = declared_src = _nodes_with_rows(declared_nodes("nodes", nodes), per_node)
+        if two_mode:
+            declared_src = _nodes_with_rows(
+                declared_nodes("src_nodes", src_nodes), {"src_names": own_src_names}
+            )
         check_ends("src", own_src, declared_src)
         check_ends("dst", own_dst, declared)
         per_edge = _own_rows("edge_features", edge_features)
@@ -135,6 +141,7 @@ class Graph:
             src=own_src,
             dst=own_dst,
             names=per_node["names"],
+            src_names=own_src_names,
             node_types=per_node["node_types"],
             two_mode=two_mode,
             declared_nodes=declared,
@@ -194,14 +201,35 @@ class Graph:
         )
         if changes.get("two_mode", self.two_mode):
             arguments["src_nodes"] = self.declared_src_nodes
+            arguments["src_names"] = self.src_names
         arguments.update(changes)
         return Graph(**arguments)
 
     def reversed(self) -> Graph:
         """Every edge turned round, for bucketing by source."""
-        src_nodes = self.declared_nodes if self.two_mode else None
-        nodes = self.declared_src_nodes
-        return self.replace(src=self.dst, dst=self.src, nodes=nodes, src_nodes=src_nodes)
+        if not self.two_mode:
+            return self.replace(src=self.dst, dst=self.src)
+        return self.replace(
+            src=self.dst,
+            dst=self.src,
+            nodes=self.declared_src_nodes,
+            names=self.src_names,
+            src_nodes=self.declared_nodes,
+            src_names=self.names,
+        )
+
+    def deduplicated(self) -> Graph:
+        """Each (source, destination) once. The first is kept, in its place and with its features.
+
+        >>> Graph([5, 0, 5], [1, 1, 1]).deduplicated().src.tolist()
+        [5, 0]
+        """
+        keep, features = first_occurrences(self.src, self.dst), self.edge_features
+        return self.replace(
+            src=freeze(self.src[keep]),
+            dst=freeze(self.dst[keep]),
+            edge_features=None if features is None else freeze(features[keep]),
+        )
 
     def undirected(self) -> Graph:
         """The edges, and then the reverse of each that is not a self-loop, with its features.
@@ -225,7 +253,12 @@ class Graph:
 
     @classmethod
     def from_table(
-        cls, table: object, source: ColumnChoice = None, target: ColumnChoice = None
+        cls,
+        table: object,
+        source: ColumnChoice = None,
+        target: ColumnChoice = None,
+        *,
+        two_mode: bool | None = None,
     ) -> Graph:
         """One edge for each row of a table. Text ids are numbered, and become `names`.
 
@@ -234,14 +267,21 @@ class Graph:
             source: the column of sources, by name or by position from 0. It can be left out if
                 there are two columns, or if the ends have usual names such as "src" and "dst".
             target: the column of destinations, likewise.
+            two_mode: whether the two columns hold different kinds of nodes. By default they do if
+                they are named for users and items.
 
         Raises:
             ValueError: if it is unclear which columns are meant, or an id is missing or fractional.
         """
         from ..tables.frames import table_ends
 
-        src, dst, names = table_ends(table, source, target)
-        return cls(src, dst, names=names)
+        (src, dst, names), has_two_sides = table_ends(table, source, target)
+        if two_mode is None:
+            two_mode = has_two_sides
+        if two_mode and names is not None:
+            (src, src_names), (dst, names) = own_names(src, names), own_names(dst, names)
+            return cls(src, dst, names=names, src_names=src_names)
+        return cls(src, dst, names=names, two_mode=two_mode)
 
     @classmethod
     def from_scipy(cls, matrix: SparseMatrix) -> Graph:
@@ -256,10 +296,11 @@ class Graph:
         return cls(entries.row, entries.col, columns, src_nodes=None if rows == columns else rows)
 
     @classmethod
-    def from_networkx(cls, graph: NetworkXGraph) -> Graph:
+    def from_networkx(cls, graph: NetworkXGraph, edge_features: ArrayLike | None = None) -> Graph:
         """The nodes and edges of a NetworkX graph, without their attributes.
 
         Integer nodes keep their ids, and others become `names`. An undirected edge goes both ways.
+        `edge_features` has a row for each of `graph.edges`.
         """
         labels = list(graph)
         ids = {label: int(label) for label in labels if isinstance(label, int | np.integer)}
@@ -268,7 +309,9 @@ class Graph:
         pairs: Iterable[tuple[Any, Any]] = graph.edges()
         ends = np.array([(numbers[u], numbers[v]) for u, v in pairs], np.int64).reshape(-1, 2)
         names = None if is_numbered else labels
-        result = cls(ends[:, 0], ends[:, 1], list(numbers.values()), names=names)
+        result = cls(
+            ends[:, 0], ends[:, 1], list(numbers.values()), names=names, edge_features=edge_features
+        )
         return result if graph.is_directed() else result.undirected()
 
     @classmethod
@@ -305,6 +348,7 @@ class Graph:
             edge_features=state["edge_features"],
             node_features=state["node_features"],
             src_nodes=state["declared_src_nodes"] if state["two_mode"] else None,
+            src_names=state.get("src_names"),  # The pickles of 0.2.0 have none.
             two_mode=state["two_mode"],
         )
 
@@ -330,6 +374,19 @@ def _own_rows(name: str, rows: ArrayLike | None) -> Rows | None:
         return array
     is_variable_text = array.dtype.kind == "T"  # NumPy cannot lend the memory of these.
     return frozen_copy(array.astype(object) if is_variable_text else array)
+
+
+def _nodes_with_rows(
+    declared: range | Ids | None, per_node: dict[str, Rows | None]
+) -> range | Ids | None:
+    """Arrays with a row for each node declare the nodes 0, 1, 2, ..., or must agree with them."""
+    for name, rows in per_node.items():
+        if rows is not None:
+            declared = range(len(rows)) if declared is None else declared
+            if not isinstance(declared, range) or declared.start:
+                raise ValueError(f"{name} needs a graph with the nodes 0, 1, 2, ...")
+            _check_length(name, rows, len(declared), "nodes")
+    return declared
 
 
 def _check_length(name: str, rows: Rows, count: int, unit: str) -> None:

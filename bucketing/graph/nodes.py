@@ -113,6 +113,13 @@ def distinct_ids(arrays: tuple[Ids, ...]) -> Ids:
     return ids[is_first]
 
 
+def own_names(ends: Ids, names: NDArray[np.object_]) -> tuple[Ids, NDArray[np.object_]]:
+    """One side of a two-mode graph, numbered from 0, and those of `names` that occur on it."""
+    occurs = np.zeros(len(names), bool)
+    occurs[ends] = True
+    return freeze((np.cumsum(occurs) - 1)[ends]), freeze(names[occurs])
+
+
 def counts_from_zero(nodes: Ids) -> bool:
     return len(nodes) == 0 or bool(nodes[0] == 0 and nodes[-1] == len(nodes) - 1)
 

@@ -30,7 +30,9 @@ def to_objects(strings: pa.Array) -> NDArray[np.object_]:
 
 
 def offsets_and_text(strings: pa.Array) -> tuple[Ids, NDArray[np.uint8]]:
-    """The buffers of a string array that is not empty."""
+    """The buffers of a string array."""
+    if len(strings) == 0:
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
     dtype = np.dtype(np.int64 if strings.type == pa.large_string() else np.int32)
     _, offsets, text = strings.buffers()
     offsets = np.frombuffer(offsets, dtype, len(strings) + 1, strings.offset * dtype.itemsize)

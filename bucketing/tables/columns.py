@@ -27,13 +27,14 @@ ROLES = (
     ("parent", "child"),
     ("start", "end"),
 )
+TWO_MODE_ROLES = (("user", "item"), ("user", "movie"), ("user", "product"))
 # These are also plausible as ids, so a text file needs more evidence to take them for a header.
 WEAK_ROLES = (
     ("u", "v"),
     ("i", "j"),
     ("row", "col"),
     ("row", "column"),
-    ("user", "item"),
+    *TWO_MODE_ROLES,
     ("person", "friend"),
     ("follower", "followee"),
 )
@@ -73,6 +74,14 @@ def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | No
     return None
 
 
+def names_two_sides(header: Sequence[str] | None, ends: tuple[int, int]) -> bool:
+    """Whether the ends are named for different kinds of nodes, such as users and items."""
+    if not header or max(ends) >= len(header):
+        return False
+    first, second = (FILLER.sub("", _plain(header[end])) for end in ends)
+    return (first, second) in TWO_MODE_ROLES or (second, first) in TWO_MODE_ROLES
+
+
 def is_name(choice: ColumnChoice) -> bool:
     return isinstance(choice, str) and not choice.isdecimal()
 
@@ -83,6 +92,21 @@ def find_name(name: str, header: Sequence[str]) -> int | None:
         if len(matches) == 1:
             return matches[0]
     return None
+
+
+def find_column(option: str, choice: str | int, header: Sequence[str] | None, width: int) -> int:
+    """The position of the column that a user chose with `option`."""
+    if is_name(choice):
+        if (found := find_name(str(choice), header or ())) is None:
+            raise ValueError(f"`{option}={choice!r}` does not name one column: {_known(header)}")
+        return found
+    if not 0 <= int(choice) < width:
+        raise ValueError(f"`{option}` must be a position from 0 to {width - 1}, got {choice}")
+    return int(choice)
+
+
+def _known(header: Sequence[str] | None) -> str:
+    return f"the columns are {', '.join(map(repr, header[:12]))}" if header else "it has no header"
 
 
 def choose_ends(
@@ -98,25 +122,12 @@ def choose_ends(
             "there is only one column, but an edge needs two ids: if this is text with two, name "
             "what separates them with `delimiter`"
         )
-    known = f"the columns are {', '.join(map(repr, header[:12]))}" if header else "it has no header"
     usual = named_ends(header) if header else None
     if usual is None and (width == 2 or (starts_with_integers and not header)):
         usual = (0, 1)
 
-    ends: list[int | None] = []
-    for option, choice in (("source", source), ("target", target)):
-        if choice is None:
-            ends.append(None)
-        elif is_name(choice):
-            ends.append(find_name(str(choice), header or ()))
-            if ends[-1] is None:
-                raise ValueError(f"`{option}={choice!r}` does not name one column: {known}")
-        elif 0 <= int(choice) < width:
-            ends.append(int(choice))
-        else:
-            raise ValueError(f"`{option}` must be a position from 0 to {width - 1}, got {choice}")
-
-    first, second = ends
+    first = None if source is None else find_column("source", source, header, width)
+    second = None if target is None else find_column("target", target, header, width)
     if usual is not None:
         if first is None:
             first = usual[1] if second == usual[0] else usual[0]
@@ -124,8 +135,8 @@ def choose_ends(
             second = usual[0] if first == usual[1] else usual[1]
     if first is None or second is None:
         raise ValueError(
-            f"it is unclear which of the {width} columns are the ends of an edge ({known}): "
-            "give `source` and `target`, each a name or a position from 0"
+            f"it is unclear which of the {width} columns are the ends of an edge "
+            f"({_known(header)}): give `source` and `target`, each a name or a position from 0"
         )
     if first == second:
         raise ValueError(f"`source` and `target` are both column {first}: choose two columns")

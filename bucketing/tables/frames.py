@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bucketing_kernels.ordering import Ids
 
 from .arrow import to_numpy, to_objects
-from .columns import ColumnChoice, choose_ends
+from .columns import ColumnChoice, choose_ends, names_two_sides
 from .numbering import Numbering, interleave, missing_id, whole_numbers
 
 CHUNK_ROWS = 1 << 18
@@ -19,14 +19,17 @@ NamedEnds: TypeAlias = tuple[Ids, Ids, NDArray[np.object_] | None]
 """`src`, `dst` and, if the ids are text, the names that they index."""
 
 
-def table_ends(table: object, source: ColumnChoice, target: ColumnChoice) -> NamedEnds:
-    """`src`, `dst` and `names` from a pandas, Polars or Arrow table."""
+def table_ends(table: object, source: ColumnChoice, target: ColumnChoice) -> tuple[NamedEnds, bool]:
+    """The ends in a pandas, Polars or Arrow table, and whether their columns name two sides."""
     if hasattr(table, "iloc"):  # Arrow would convert, or fail on, every other column too.
-        ends = frame_columns(table, source, target)[1]
-        return column_ends(*(from_pandas(table.iloc[:, end]) for end in ends))
-    arrow = pa.table(table)
-    ends = choose_ends(arrow.column_names, arrow.num_columns, source, target)
-    return column_ends(*(arrow.column(end) for end in ends))
+        header, ends = frame_columns(table, source, target)
+        src, dst = (from_pandas(table.iloc[:, end]) for end in ends)
+    else:
+        arrow = pa.table(table)
+        header = arrow.column_names
+        ends = choose_ends(header, arrow.num_columns, source, target)
+        src, dst = (arrow.column(end) for end in ends)
+    return column_ends(src, dst), names_two_sides(header, ends)
 
 
 def frame_columns(

@@ -1,16 +1,19 @@
 import json
 import os
 import pty
+import re
 import resource
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bucketing
 from bucketing import degree_bucketing, load_names, load_schedule, read_graph
-from bucketing.command import plot, selftest
+from bucketing.command import demo, plot, selftest
+from bucketing.command.jobs import Request
 from bucketing.command.summary import BucketSize
 
 from ..processes import run_code, run_python
@@ -85,6 +88,16 @@ def test_demo_and_plot(command):
     assert ".png, .svg, .pdf" in command("demo", "--plot", "p.doc").error
 
 
+def test_the_demo_tells_compiling_from_work_and_aggregates(capsys):
+    demo.run_demo(Request("schedule", "dst", "numba", None, None, False), 500)
+    output, notices = capsys.readouterr()
+    assert re.fullmatch(r"Compiling .* happens once.*\nKernels ready in [\d.]+ m?s\n\n", notices)
+    assert re.search(r"Bucketed in [\d.]+ m?s on numba\n", output)
+    graph = demo._generate(500)
+    messages = np.sort(demo._features(graph)[graph.src[graph.dst == graph.dst[0]], 0])
+    assert f"Row {graph.dst[0]} begins {messages[(len(messages) - 1) // 2]:.3f}," in output
+
+
 def test_the_plot_shows_nodes_and_messages(monkeypatch, tmp_path):
     figures = []
     monkeypatch.setattr(plot.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
@@ -155,9 +168,11 @@ def test_progress_on_a_terminal(edges):
             0,
             "more entries",
         ),
+        ("a.metis", b"5000000000 1\n2\n1\n", 0, "declares 5,000,000,000 nodes"),
+        ("a.net", b"*Vertices 5000000000\n*Arcs\n1 2\n", 0, "declares 5,000,000,000 nodes"),
         ("a.graph", b"\0\0\0\0\xff\xff\xff\x7f", 0, "got 8"),
     ],
-    ids=["long line", "nodes", "entries", "binary"],
+    ids=["long line", "nodes", "entries", "METIS", "Pajek", "binary"],
 )
 def test_huge_claims_are_refused_within_two_gigabytes(name, start, size, message, tmp_path):
     (tmp_path / name).write_bytes(start)

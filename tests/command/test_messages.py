@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 
@@ -15,8 +14,12 @@ from ..processes import ROOT
     ("content", "flags", "message"),
     [
         ("a,r,b\nb,r,c\n", [], "give --source and --target, each"),
-        ("fan,idol\na,b\nb,c\nc,a\n", [], "say which with --header or --no-header"),
-        ("a,b\n#b,c\n", [], "give --comments '' if it is an edge, or --comments '#%' if"),
+        (
+            "fan,idol\na,b\nb,c\nc,a\n",
+            [],
+            "is a header, give --header.\nIf that row is an edge, give --no-header.",
+        ),
+        ("a,b\n#b,c\n", [], "give --comments '' if it is an edge, or give --comments '#%'"),
         ("1,2\n3,4.5\n", [], "as text with --text-ids"),
         ("a,b\n1,2\n", ["--source", "Who's who"], "--source 'Who'\"'\"'s who' does not name"),
         ("1,2\n", ["--edge-width", 4], "--edge-width does not apply"),
@@ -28,10 +31,11 @@ def test_errors_name_flags(command, content, flags, message):
     assert message in command("schedule", "a.csv", *flags).error
 
 
-def test_notes_name_flags(command):
-    Path("a.txt").write_text("5 3\n1 2\n3 2\n10 0\n")
-    notes = json.loads(command("schedule", "a.txt", "--json").output)["notes"]
-    assert notes == ["line 1 holds counts (--no-header reads an edge)"]
+def test_a_question_shows_the_first_rows_and_names_flags(command):
+    Path("a.txt").write_text("a r b \x1b\nb r c x\n")
+    assert "\n    a r b ?\n" in command("schedule", "a.txt").error
+    Path("a.txt").write_text("0 1 2\n1 2 0\n")
+    assert "targets, give --format edge-index." in command("schedule", "a.txt").error
 
 
 def test_other_text_stays_as_it_is():

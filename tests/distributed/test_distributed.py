@@ -3,6 +3,7 @@ import json
 import os
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import dask.dataframe
 import numpy as np
@@ -14,7 +15,11 @@ from distributed import Client, LocalCluster
 import bucketing
 from bucketing import Graph, distributed, load_bucket, load_schedule, write_graph
 from bucketing.command import memory
-from bucketing.distributed import cluster, driver, tasks
+from bucketing.distributed import cluster, driver, tasks, text_input
+from bucketing.distributed.inputs import file_input
+from bucketing.distributed.listing import list_files
+from bucketing.distributed.splits import Wanted
+from bucketing.files.read_options import ReadOptions
 
 from .. import cases
 from ..reference import as_lists
@@ -94,6 +99,10 @@ def test_a_folder_is_read_in_natural_order(run, suffix, random, tmp_path):
         ("# a comment\r\nTitle\r\nsrc dst\r\n", {"by": "src"}),
         ("", {"undirected": True}),
         ("", {"num_nodes": 400}),
+        ("200 200 600\n", {}),
+        ("200 600\n", {"header": True}),
+        ("user item\n", {}),
+        ("", {"two_mode": True, "by": "src"}),
         ("% sym unweighted\n% 600 300 300\n", {}),
         ("% bip unweighted\n% 600 250 300\n", {"by": "src"}),
     ],
@@ -209,14 +218,21 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
         ("\ufeff# c\r\n" + "10,20\r\n" * 3000 + "1,\r\n", {}, "line 3002 has a missing id"),
         ("0 1\n", {"partition_edges": -5}, "partition_edges must be an integer above 0"),
         ("0 1\n", {"scheduler": "foo://"}, "unknown address scheme"),
-        ("4 2\n0 1\n2 3\n", {}, "edges.txt: the first row may hold counts"),
+        ("4 2\n0 1\n2 3\n", {}, "edges.txt: line 1 may hold counts"),
         ("# Nodes: 2 Edges: 9\n0 1\n", {}, "looks truncated"),
         (
             '# bucketing {"version": 1, "text_ids": true}\n7,8\n',
             {},
             "declares that its ids are text",
         ),
-        ("0 1\n", {"edge_width": 4}, "`edge_width` does not apply to a text file"),
+        ("0 1\n", {"edge_width": 4}, "`edge_width` does not apply to text files"),
+        ("0,1\n5,6\n6,7\n", {}, "line 1 may number the columns"),
+        ("0 1 2 3\n1 0\n2 0\n3 0\n", {}, "`format='adjacency'`"),
+        ("0 1 2 3\n1 2 3 0\n", {}, "`format='edge-index'`"),
+        ("10,20\n" * 3000 + "#REF!,2\n", {}, "line 3001 has a missing id"),
+        ("10,20\n" * 3000 + "#7,2\n", {}, "line 3001 may be a comment or an edge"),
+        ("0 1 2\n", {"format": "adjacency"}, "cannot be read in parts"),
+        ("0 1\n", {"deduplicate": True}, "only in memory"),
         ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
         ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give `memory='830MB'`"),
         (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "edges.txt: the data is truncated"),
@@ -278,7 +294,7 @@ def test_a_folder_is_one_table(run, parts, options, tmp_path):
         ({"src=5/a": {"dst": [6], "time": [99]}}, "column 'src' is a folder's name"),
         ({"a": "# Nodes: 4 Edges: 3\n5 6\n", "b": "7 6\n"}, "declares 3 edges, but it has 2"),
         ({"a": "0,1\n5,6\n", "b": "0,1\n7,6\n"}, "every file begins with the same row"),
-        ({"a": "5 6\n", "b": "4 2\n7 6\n8 9\n"}, "b: the first row may hold counts"),
+        ({"a": "5 6\n", "b": "4 2\n7 6\n8 9\n"}, "b: line 1 may hold counts"),
         ({"a": "src,dst\n5,6\n", "b": "user,item\n7,6\n"}, "b: line 1 has the id 'user'"),
         ({"a": "", "b": ""}, "is empty"),
         ({"a": COUNTED + "5 6\n" * 3, "b": COUNTED + "7 6\n"}, "b: .*3 edges, but it has 1"),
@@ -291,6 +307,23 @@ def test_a_folder_is_one_table(run, parts, options, tmp_path):
 def test_parts_that_do_not_belong_together(run, parts, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         run(write_parts(tmp_path / "in", parts))
+
+
+@pytest.mark.parametrize("header", ["", "src,dst\n", "# made today\n"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_planning_opens_and_studies_a_part_no_more_than_once(header, pack, tmp_path, monkeypatch):
+    for part in range(100):
+        rows = "".join(f"{part},{row}\n" for row in range(5000))
+        (tmp_path / f"part-{part}").write_bytes(pack(f"{header}{rows}".encode()))
+    listing = list_files(tmp_path, None, "")
+    opens = Mock(wraps=listing.system.open)
+    studies = Mock(wraps=text_input.find_outline)
+    monkeypatch.setattr(listing.system, "open", opens)
+    monkeypatch.setattr(text_input, "find_outline", studies)
+    splits = file_input(listing, Wanted(ReadOptions(), None, 10**6)).splits
+    assert (opens.call_count, studies.call_count) == (101, 1)
+    src, dst = next(splits[57].read())
+    assert (set(src), dst.tolist()) == ({57}, list(range(5000)))
 
 
 def test_numbers_as_headers_and_linked_folders(run, tmp_path):

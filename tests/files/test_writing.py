@@ -14,6 +14,7 @@ GRAPHS = {
     "isolated nodes": Graph([1], [2], range(1, 6)),
     "two-mode": Graph([0, 1], [3, 0], 5, src_nodes=3),
     "names": Graph([0, 2], [1, 1], names=["Doe, J", "Zoë", "a;b c"]),
+    "two sides of names": Graph([0, 1], [0, 0], names=["a"], src_names=["a", "b"]),
     "like a header": Graph([0, 1], [1, 0], names=["source", "target"]),
     "numerals": Graph([0, 2], [1, 1], names=["1", "2.5", "03"]),
 }
@@ -57,7 +58,7 @@ def test_edge_features_are_kept(suffix, tmp_path):
 @pytest.mark.parametrize(
     ("extras", "suffix", "drop"),
     [
-        ({"edge_features": [[1.0]]}, ".csv", "features"),
+        ({"edge_features": [["likes"]]}, ".csv", "features"),
         ({"node_types": [4, 5]}, ".parquet", "features"),
         ({"names": ["a", "b"]}, ".graph", "names"),
         ({"names": [10, 20]}, ".csv", "names"),

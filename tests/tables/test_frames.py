@@ -23,6 +23,15 @@ def test_from_table(table):
         Graph.from_table(table({"a": [1], "b": [2], "c": [3]}))
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
+def test_users_and_items_are_two_sides(table):
+    ratings = table({"user_id": [1, 2], "item_id": [1, 1]})
+    assert Graph.from_table(ratings).nodes.tolist() == [1]
+    assert Graph.from_table(ratings, two_mode=False).nodes.tolist() == [1, 2]
+    named = Graph.from_table(table({"a": ["x", "y"], "b": ["y", "y"]}), two_mode=True)
+    assert (named.src_names.tolist(), named.names.tolist()) == (["x", "y"], ["y"])
+
+
 def test_from_categories_and_mixed_objects():
     frames = [
         pd.DataFrame({"a": pd.Categorical(["q", "7"]), "b": [7, "q"]}),

@@ -196,6 +196,6 @@ def _records(
                 chunk["features"], features[rows], equal_nan=True
             ):
                 raise ValueError(
-                    f"{kind}_features would be rounded to float32: cast them yourself first"
+                    f"{kind}_features would be rounded to float32: write Parquet, or cast them"
                 )
         yield chunk.tobytes()

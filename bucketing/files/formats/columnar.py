@@ -6,10 +6,13 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...graph import Graph
-from ...tables.columns import choose_ends
+from ...graph.edge_list import Rows
+from ...tables.columns import choose_ends, find_column
+from ...tables.features import stack_numbers
 from ...tables.frames import column_ends
 from ..declarations import MARK, Declarations
 from ..edge_table import edge_table
@@ -23,7 +26,7 @@ FEATURES = "edge_features"
 def read_parquet(file: InputFile, options: ReadOptions) -> Reading:
     def load(stream: pa.NativeFile) -> Reading:
         parquet = pq.ParquetFile(stream, page_checksum_verification=True)
-        return _read(parquet.schema_arrow, parquet.read, options)
+        return table_reading(parquet.schema_arrow, parquet.read, options)
 
     return _guarded(file, load, "Parquet")
 
@@ -40,7 +43,7 @@ def read_arrow(file: InputFile, options: ReadOptions) -> Reading:
         is_stream = file.head(6) != b"ARROW1"
         table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream).read_all()
         table.validate(full=True)  # Arrow files are used as they lie, offsets included.
-        return _read(table.schema, table.select, options)
+        return table_reading(table.schema, table.select, options)
 
     return _guarded(file, load, "Arrow")
 
@@ -68,29 +71,44 @@ def describe(
     ends = choose_ends(header, len(header), options.source, options.target)
     stored = (schema.metadata or {}).get(MARK.encode())
     declared = Declarations.from_json(stored) if stored else Declarations()
-    return header, ends, declared.for_columns(ends)
+    return header, ends, declared.for_columns(ends).with_sides(options, header, ends)
 
 
-def _read(
+def table_reading(
     schema: pa.Schema, select: Callable[[list[str]], pa.Table], options: ReadOptions
 ) -> Reading:
+    """`select` loads some columns by name."""
     header, ends, declared = describe(schema, options)
-    wanted = [header[end] for end in ends]
+    kept = [find_column("features", own, header, len(header)) for own in options.feature_columns]
+    if not kept and FEATURES in header and pa.types.is_fixed_size_list(schema.field(FEATURES).type):
+        kept = [header.index(FEATURES)]
+    wanted = [header[at] for at in (*ends, *kept)]
     if any(header.count(name) > 1 for name in wanted):
         raise ValueError(f"two columns share a name among {wanted}: rename one")
-    if FEATURES in header and pa.types.is_fixed_size_list(schema.field(FEATURES).type):
-        wanted.append(FEATURES)
-    table = select(wanted)
+    table = select(list(dict.fromkeys(wanted)))
     src, dst, *features = (table.column(name) for name in wanted)
     if options.text_ids:
         src = src.cast(pa.large_string())
-    rows = None
-    if features:
-        values = features[0].combine_chunks().flatten().to_numpy(zero_copy_only=False)
-        rows = values.reshape(len(table), features[0].type.list_size)
     src_ids, dst_ids, names = column_ends(src, dst)
+    rows = stack_numbers(list(map(_values, features))) if features else None
     reading = declared.reading(src_ids, dst_ids, names, options, rows)
     return reading._replace(has_unread_values=len(header) > len(wanted))
+
+
+def _values(column: pa.ChunkedArray) -> Rows:
+    """`(edges, width)`. Anything but numbers becomes text."""
+    width = 1
+    if pa.types.is_fixed_size_list(column.type):
+        column, width = pc.list_flatten(column), column.type.list_size
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        column = column.cast(pa.float64())
+    elif pa.types.is_nested(kind):
+        raise ValueError(f"`features` takes numbers or text, got a column of {kind}: choose others")
+    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        column = column.cast(pa.large_string())
+    values: Rows = column.to_numpy()
+    return values.reshape(-1, width)
 
 
 def write_parquet(graph: Graph, file: IO[bytes], options: WriteOptions) -> None:
@@ -99,7 +117,15 @@ def write_parquet(graph: Graph, file: IO[bytes], options: WriteOptions) -> None:
     if features is not None and features.size:
         if features.ndim > 2:
             raise ValueError("edge_features must have one or two dimensions for Parquet")
-        rows = pa.FixedSizeListArray.from_arrays(np.ravel(features), features.size // len(features))
+        try:
+            rows = pa.FixedSizeListArray.from_arrays(
+                np.ravel(features), features[0].size if features.ndim == 2 else 1
+            )
+        except pa.ArrowException:
+            raise ValueError(
+                "Parquet holds edge features that are all real numbers or all text: choose such, "
+                "or leave them out with `drop='features'`"
+            ) from None
         table = table.append_column(FEATURES, rows)
     if text := declared.to_json():
         table = table.replace_schema_metadata({MARK: text})

@@ -10,8 +10,8 @@ import scipy.io
 import scipy.sparse
 
 from ..input_file import InputFile
-from ..read_options import Reading, ReadOptions, check_declared_nodes
-from .sparse_npz import matrix_graph
+from ..numeric_arrays import sparse_reading
+from ..read_options import Reading, ReadOptions
 
 MIN_ENTRY_BYTES = 2
 BUFFER_BYTES = 1 << 16
@@ -22,6 +22,7 @@ VALUES_OF_FIELD = {"pattern": 0, "complex": 2}
 
 def read_matrix_market(file: InputFile, options: ReadOptions) -> Reading:
     with file.plain_path() as path, path.open("rb") as stream:
+        _check_size_line(stream)
         try:
             # Given a path, SciPy would go by its suffix.
             rows, columns, entries, storage, field, symmetry = scipy.io.mminfo(_shielded(stream))
@@ -45,9 +46,25 @@ def read_matrix_market(file: InputFile, options: ReadOptions) -> Reading:
                 f"the Matrix Market data is truncated or damaged ({str(error).rstrip('.')}): "
                 "correct it, or download it again"
             ) from None
-    check_declared_nodes(max(rows, columns), entries, options)
-    graph = matrix_graph(scipy.sparse.coo_array(matrix))
-    return Reading(graph, has_unread_values=field != "pattern", is_symmetric=symmetry != "general")
+    if field == "pattern" and options.wants_values():
+        raise ValueError("it is a pattern, whose entries have no values: leave `features` out")
+    reading = sparse_reading(scipy.sparse.coo_array(matrix), options)
+    is_symmetric = symmetry != "general" and not options.two_mode
+    return reading._replace(has_unread_values=field != "pattern", is_symmetric=is_symmetric)
+
+
+def _check_size_line(stream: IO[bytes]) -> None:
+    """Without it, SciPy would take the first entry for the sizes, or fail with no clear cause."""
+    is_sparse = b"coordinate" in stream.readline(TAIL_BYTES).lower()
+    for number, line in enumerate(iter(lambda: stream.readline(BUFFER_BYTES), b""), 2):
+        if (fields := line.split()) and not fields[0].startswith(b"%"):
+            is_entry = len(fields) != 3 or not fields[2].isdigit()
+            if is_sparse and is_entry and all(map(NUMBER.fullmatch, fields)):
+                raise ValueError(
+                    f"the size line is missing or truncated, as line {number} is not three "
+                    "integers: begin with the numbers of rows, columns and entries"
+                )
+            return
 
 
 def _dense_entries(rows: int, columns: int, symmetry: str) -> int:

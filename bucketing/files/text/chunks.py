@@ -3,10 +3,15 @@
 import codecs
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Protocol
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
+
+from bucketing_kernels.jit.threads import get_num_threads
 
 from ..input_file import InputFile
 from ..read_options import ReadOptions
@@ -14,6 +19,10 @@ from ..read_options import ReadOptions
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 20
 LINE_END = re.compile(rb"\r\n?|\n")
+CHUNKS_PER_THREAD = 3
+
+Chunk = TypeVar("Chunk")
+Result = TypeVar("Result")
 
 
 class Readable(Protocol):
@@ -24,18 +33,26 @@ class LongLineError(ValueError):
     """The line after the last chunk has no end in sight."""
 
 
-def read_chunks(file: InputFile, options: ReadOptions) -> Iterator[bytes]:
+def read_chunks(
+    file: InputFile, options: ReadOptions, max_line: int | None = None
+) -> Iterator[bytes]:
     size = file.path.stat().st_size
     with file.open() as (stream, position):
-        for chunk in cut_into_chunks(stream, options.encoding):
+        for chunk in cut_into_chunks(stream, options.encoding, max_line):
             yield chunk
             if options.progress:
                 options.progress(position(), size)
 
 
-def cut_into_chunks(stream: Readable, encoding: str | None) -> Iterator[bytes]:
-    """Each chunk ends with a line's end, and none splits a CRLF."""
-    rest, is_first = b"", True
+def cut_into_chunks(
+    stream: Readable, encoding: str | None, max_line: int | None = None
+) -> Iterator[bytes]:
+    """Each chunk ends with a line's end, and none splits a CRLF.
+
+    Raises `LongLineError` for a line beyond `max_line` bytes, which is `MAX_LINE_BYTES` by default.
+    """
+    max_line = max_line or MAX_LINE_BYTES
+    rest, is_first = bytearray(), True
     try:
         if encoding:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
@@ -45,14 +62,29 @@ def cut_into_chunks(stream: Readable, encoding: str | None) -> Iterator[bytes]:
             end = data.rfind(b"\n") + 1
             end = data.rfind(b"\r", end, -1) + 1 or end
             if end:
-                yield rest + memoryview(data)[:end]
-                rest = data[end:]
-            elif len(rest := rest + data) > MAX_LINE_BYTES:
-                raise LongLineError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+                yield b"".join([rest, memoryview(data)[:end]])
+                rest = bytearray(data[end:])
+                continue
+            rest += data
+            if len(rest) > max_line:
+                raise LongLineError(f"a line is longer than the limit of {max_line:,} bytes")
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"it cannot be read as {encoding} ({error}): correct `encoding`") from None
     if rest:
-        yield rest + b"\n"
+        yield bytes(rest) + b"\n"
+
+
+def on_threads(work: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
+    """The results in order, while threads work a few chunks ahead."""
+    threads = get_num_threads()
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in chunks:
+            running.append(pool.submit(work, chunk))
+            if len(running) > CHUNKS_PER_THREAD * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def skip_lines(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
@@ -64,4 +96,5 @@ def skip_lines(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
 
 
 def count_lines(chunk: bytes) -> int:
-    return chunk.count(b"\n") + chunk.count(b"\r") - chunk.count(b"\r\n")
+    feeds = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+    return feeds + chunk.count(b"\r") - chunk.count(b"\r\n") if b"\r" in chunk else feeds

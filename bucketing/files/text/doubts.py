@@ -1,130 +1,186 @@
-"""Second looks at what `outline` decided from the first lines, now that all edges are known."""
+"""Second looks at what `outline` decided from the first lines, once the edges are known.
+
+Reading in memory and reading with Dask both apply these rules.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bucketing_kernels.ordering import Ids
 
-from ...graph.nodes import distinct_ids
 from ...tables.numbering import RowError
+from ..questions import AS_ADJACENCY, AS_METIS, header_or_not, question
 from ..read_options import ReadOptions
-from .header import MAX_TITLE_ROWS
-from .outline import SAMPLE_ROWS, Outline
-from .syntax import INTEGER, NUMBER
+from .chunks import count_lines
+from .outline import Outline
+from .syntax import INTEGER, NUMBER, SPREADSHEET_ERRORS, Line, Syntax
 
-MIN_ROWS_TO_DOUBT = 4
-MAX_NAMES_TO_DOUBT = 10_000  # In a larger file, such a row is reported as a typo.
-RARE = 0.01
-ONE_WORD = re.compile(r"[^\W\d_]+|[a-z_ -]+")
-NAMES_A_COLUMN = re.compile(r"(?i)(^|[ _.-])(id|name|node|vertex|key|label)s?$")
+MAX_NAMES_TO_COMPARE = 10_000
 
 
-def starts_with_counts(src: Ids, dst: Ids) -> bool:
-    """Whether the first row gives the numbers of nodes and of further rows, and is no edge."""
-    if len(src) < 2 or dst[0] != len(src) - 1:
-        return False
-    nodes = distinct_ids((src[1:], dst[1:]))
-    return bool(src[0] == len(nodes)) and not np.isin([src[0], dst[0]], nodes).all()
+class Tally(NamedTuple):
+    """What the rules need to know of all rows of integers. The functions may take a pass."""
+
+    rows: int
+    highest: Callable[[], tuple[int, int]]
+    """The highest source and the highest destination."""
+    zeros_and_ones: Callable[[], int]
+    """How many ids are 0 or 1. Counting may stop once it is above 2."""
 
 
-def title_words(text: str) -> list[str]:
+def tally_of(src: Ids, dst: Ids) -> Tally:
+    def zeros_and_ones() -> int:
+        in_first_rows = count_zeros_and_ones(src[:10_000], dst[:10_000])
+        return in_first_rows if in_first_rows > 2 else count_zeros_and_ones(src, dst)
+
+    return Tally(len(src), lambda: (int(src.max()), int(dst.max())), zeros_and_ones)
+
+
+def count_zeros_and_ones(src: Ids, dst: Ids) -> int:
+    return sum(int(np.count_nonzero(ids >> 1 == 0)) for ids in (src, dst))
+
+
+def _words(text: str) -> list[str]:
     """A damaged edge may have any separator."""
     return re.findall(r'[^\s,;|"]+', text)
 
 
-def check_titles(outline: Outline, src: Ids, dst: Ids, names: NDArray[np.object_] | None) -> None:
-    """A skipped row must not be a damaged edge."""
-    for line, text in outline.titles:
-        fields = title_words(text)
-        if all(map(INTEGER.fullmatch, fields)):
-            counts = {str(len(src))} | (
-                {str(len(distinct_ids((src, dst))))} if len(fields) == 1 else set()
-            )
-            is_edge = outline.header is None and not counts & set(fields)
-        elif names is None:
-            is_edge = outline.header is None and all(map(NUMBER.fullmatch, fields[:2]))
-        else:
-            is_edge = outline.header is None and any((names == field).any() for field in fields[:2])
-        if is_edge:
-            raise ValueError(
-                f"line {line} has other columns or separators than the rest, but looks like an "
-                "edge: correct it or, if it is a title, put # before it"
-            )
+def _integers(words: list[str]) -> list[int] | None:
+    are_integers = all(INTEGER.fullmatch(word) and len(word) < 20 for word in words)
+    return [int(word.strip('"')) for word in words] if are_integers else None
 
 
-def check_text_header(
+def _are_counts(numbers: list[int], rows: int, tally: Tally) -> bool:
+    """Whether they fit the `rows` below them: as edges or nodes, as both, or as a matrix's size."""
+    match numbers:
+        case [count]:
+            return count == rows or count - max(tally.highest()) in (0, 1)
+        case [nodes, edges]:
+            return edges == rows and nodes > 1
+        case [height, width, entries] if entries == rows:
+            highest_src, highest_dst = tally.highest()
+            return height >= highest_src and width >= highest_dst
+    return False
+
+
+def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> None:
+    """Among integer ids: a title must not be an edge, and the first edge must not be a header."""
+    if outline.header is not None or not tally.rows:
+        return
+    for line in outline.titles:
+        words = _words(line.text)
+        numbers = _integers(words)
+        is_counts = numbers is not None and _are_counts(numbers, tally.rows, tally)
+        if not is_counts and all(map(NUMBER.fullmatch, words[:2])):
+            raise _title_fault(line, outline, options)
+    if options.header is not None or tally.rows < 2 or outline.declared.is_konect:
+        return
+    line = outline.first_lines[0]
+    numbers = _integers([field for field in outline.syntax.split(line.text) if field]) or []
+    shown = [own.text for own in outline.first_lines]
+    further_rows = tally.rows - 1
+    if len(numbers) > 1 and any(
+        _are_counts(own, further_rows, tally) for own in (numbers, numbers[:2])
+    ):
+        readings = header_or_not("holds counts")
+        counts_from_one = not any("0" in _words(text) for text in shown[1:])
+        if numbers[0] == further_rows and counts_from_one and options.format is None:
+            readings |= AS_METIS
+        raise question(f"line {line.number} may hold counts or an edge", shown, readings)
+    is_numbered = numbers == list(range(outline.width)) and min(outline.ends) < 2
+    if is_numbered and tally.zeros_and_ones() == sum(end < 2 for end in outline.ends):
+        cause = f"line {line.number} may number the columns, as its ids occur nowhere else"
+        raise question(cause, shown, header_or_not("is a header"))
+
+
+def _title_fault(line: Line, outline: Outline, options: ReadOptions) -> ValueError:
+    return question(
+        f"line {line.number} has other columns or separators than the rest, but looks like an "
+        "edge: correct it or, if it is a title, put # before it",
+        (own.text for own in (line, *outline.first_lines)),
+        AS_ADJACENCY if options.format is None and not options.has_both_ends else {},
+    )
+
+
+def check_text_rows(
     outline: Outline, src: Ids, dst: Ids, names: NDArray[np.object_], options: ReadOptions
 ) -> None:
-    """Among text ids, nothing sets a header apart from an edge but its words."""
-    ask = "may be a header or an edge: say which with `header=True` or `header=False`"
+    """Among text ids, a first row is an edge if one of its fields is a number or occurs again."""
+    shown = [own.text for own in outline.first_lines]
     if outline.is_header_guessed:
-        raise ValueError(f"line {outline.skipped_lines} {ask}")
-    if not options.text_ids and len(names) <= MAX_NAMES_TO_DOUBT:
-        is_text = np.array([not NUMBER.fullmatch(name) for name in names], bool)
-        rows = np.flatnonzero(is_text[src] | is_text[dst])
-        if 0 < len(rows) <= len(src) - 2 and rows[-1] == len(rows) - 1 < MAX_TITLE_ROWS:
-            remedy = "put # before it if it is a title, or give `text_ids=True`"
-            raise RowError(0, f"is text above rows of integers: {remedy}")
+        header = [" ".join(outline.header)] if outline.header else []
+        cause = f"line {outline.skipped_lines} may be a header or an edge"
+        raise question(cause, header + shown, header_or_not("is a header"))
     if outline.header is not None:
         for_src, for_dst = (names == outline.header[end] for end in outline.ends)
         if for_src.any() and for_dst.any() and (again := for_src[src] & for_dst[dst]).any():
             raise RowError(int(again.argmax()), "repeats the header: remove that line")
-    elif options.header is None and _may_be_header(src, dst, names):
-        raise RowError(0, f"has two names that occur nowhere else, so it {ask}")
-
-
-def _may_be_header(src: Ids, dst: Ids, names: NDArray[np.object_]) -> bool:
-    """Not if one of the first row's names recurs, or if other rows are just like it."""
-    first = [src[0], dst[0]]
-    if len(src) < 2 or any((ends[1:] == end).any() for ends in (src, dst) for end in first):
-        return False
-    occurs_once = np.bincount(np.concatenate([src, dst])) == 1
-    others_alone = np.count_nonzero(occurs_once[src[1:]] & occurs_once[dst[1:]])
-    header, sample = names[first], names[np.concatenate([src[1:SAMPLE_ROWS], dst[1:SAMPLE_ROWS]])]
-    own, below = set(map(_kind, header)), set(map(_kind, sample))
-    if len(src) >= MIN_ROWS_TO_DOUBT:
-        return own == {"word"} or not own & below or bool(others_alone < RARE * len(src))
-    if (own == {"code"}) != (below == {"code"}):
-        return True
-    return not others_alone and not set(map(_series, header)) & set(map(_series, sample))
-
-
-def _series(name: str) -> str:
-    """The same for u1 and u2, and for a and b."""
-    return re.sub(r"\d+|^.$", "", name)
-
-
-def _kind(name: str) -> str:
-    """Only a "word" is as likely to name a column as a node."""
-    if NAMES_A_COLUMN.search(name) or (len(name) > 1 and ONE_WORD.fullmatch(name)):
-        return "word"
-    return "code" if re.search(r"\d", name) else "letter" if len(name) == 1 else "proper name"
+        return
+    for line in outline.titles:
+        words = _words(line.text)
+        is_count = words[-1:] == [str(len(src))] and _integers(words) is not None
+        if not is_count and any((names == word).any() for word in words[:2]):
+            raise _title_fault(line, outline, options)
+    if options.header is not None or len(src) < 2 or outline.is_first_row_like_others:
+        return
+    if not any((ends[1:] == end).any() for ends in (src, dst) for end in (src[0], dst[0])):
+        raise question(
+            f"line {outline.first_lines[0].number} has names that occur nowhere else, so it may "
+            "be a header or an edge",
+            shown,
+            header_or_not("is a header"),
+        )
 
 
 def spelling_notes(names: NDArray[np.object_]) -> list[str]:
     """Ids are compared exactly, which a typed file may not have meant."""
     spellings: dict[str, str] = {}
-    for name in names if len(names) <= MAX_NAMES_TO_DOUBT else ():
+    for name in names if len(names) <= MAX_NAMES_TO_COMPARE else ():
         other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
         if other != name:
             return [f"{other!a} and {name!a} are spelled differently, and so are two nodes"]
     return []
 
 
-def check_comments(lines: Iterable[tuple[int, str]], outline: Outline) -> None:
-    for number, text in lines:
-        if outline.syntax.is_comment(text) and _could_be_edge(text, outline):
-            first = outline.syntax.split(text)[0]
-            raise ValueError(
-                f"line {number} may be a comment or an edge from {first!r}: "
-                "give `comments=''` if it is an edge, or `comments='#%'` if it is a comment"
-            )
+def tight_comments(chunk: bytes, syntax: Syntax) -> Iterator[Line]:
+    """Those with no blank after their mark, numbered from 0."""
+    number, counted = 0, 0
+    for match in re.finditer(rf"[{re.escape(syntax.comments)}][^\0-/][^\r\n]*".encode(), chunk):
+        start = match.start()
+        while start and chunk[start - 1] in b" \t":
+            start -= 1
+        if not start or chunk[start - 1] in b"\r\n":
+            number, counted = number + count_lines(chunk[counted:start]), start
+            yield Line(number, match[0].decode(errors="replace"))
 
 
-def _could_be_edge(comment: str, outline: Outline) -> bool:
-    fields = outline.syntax.split(comment)
-    return len(fields) == outline.width and all(fields) and bool(re.match(r"\s*[#%]\w", comment))
+def check_comment(line: Line, outline: Outline, options: ReadOptions, has_names: bool) -> None:
+    """A comment must not be shaped like a row."""
+    fields = outline.syntax.split(line.text)
+    if fields[0] in SPREADSHEET_ERRORS and len(fields) > 1:
+        raise ValueError(
+            f"line {line.number} has a missing id, {fields[0]!r}, and is no comment: fill it in, "
+            "or remove the edge"
+        )
+    is_row = len(fields) == outline.width and all(fields[end] for end in outline.ends)
+    if options.comments is not None or not is_row or not re.match(r"\s*[#%][\w¡¿]", line.text):
+        return
+    # Among integers it takes a number, and "#nodes 5" above the rows is still a comment.
+    is_above = line.number <= outline.skipped_lines
+    is_prose = is_above and any(map(str.islower, fields[0]))
+    if has_names or (not is_prose and any(NUMBER.fullmatch(own.lstrip("#%")) for own in fields)):
+        raise comment_question(line, outline.syntax, has_names)
+
+
+def comment_question(line: Line, syntax: Syntax, has_names: bool = True) -> ValueError:
+    first = syntax.split(line.text)[0][:60]
+    as_row = "give `comments=''`" if has_names else "correct it"
+    return ValueError(
+        f"line {line.number} may be a comment or an edge from {first!r}: {as_row} if it is an "
+        "edge, or give `comments='#%'` if it is a comment"
+    )

@@ -6,17 +6,28 @@ from collections.abc import Collection, Iterable, Iterator
 
 from ...tables.numbering import RowError
 from .chunks import count_lines
-from .outline import Line, Outline
+from .outline import Outline
 from .parsing import MalformedChunkError
+from .syntax import Line
+
+OFFER_ADJACENCY = "give `format='adjacency'` if each row is a node and those that it points to"
 
 
-def numbered(chunks: Iterable[bytes], first: int, wanted: Collection[int]) -> Iterator[Line]:
-    """The lines of the wanted chunks, where chunk 0 begins on line `first`."""
+def numbered_chunks(
+    chunks: Iterable[bytes], first: int, wanted: Collection[int]
+) -> Iterator[tuple[int, bytes]]:
+    """The wanted chunks, each after the number of its first line. Chunk 0 begins on `first`."""
     for index, chunk in enumerate(itertools.islice(chunks, max(wanted, default=-1) + 1)):
         if index in wanted:
-            for number, text in enumerate(chunk.splitlines(), first):
-                yield Line(number, text.decode(errors="replace"))
+            yield first, chunk
         first += count_lines(chunk)
+
+
+def numbered(chunks: Iterable[bytes], first: int, wanted: int) -> Iterator[Line]:
+    """The lines of one chunk, where chunk 0 begins on line `first`."""
+    for start, chunk in numbered_chunks(chunks, first, {wanted}):
+        for number, text in enumerate(chunk.splitlines(), start):
+            yield Line(number, text.decode(errors="replace"))
 
 
 def describe(error: MalformedChunkError | RowError, lines: Iterable[Line], outline: Outline) -> str:
@@ -38,10 +49,12 @@ def describe(error: MalformedChunkError | RowError, lines: Iterable[Line], outli
                 if count < outline.width
                 else "it has a stray separator"
             )
+            may_be_list = outline.header is None and count > outline.width == 2
+            offer = f", or {OFFER_ADJACENCY}" if may_be_list else ""
             columns = "1 column" if count == 1 else f"{count} columns"
             return (
                 f"line {number} has {columns} where the others have "
-                f"{outline.width} ({text[:60]!r}), so {cause}: correct or remove the line"
+                f"{outline.width} ({text[:60]!r}), so {cause}: correct or remove the line{offer}"
             )
     last = rows[-1].number if rows else 0
     return f"the quotes on or before line {last} do not pair up: correct them"

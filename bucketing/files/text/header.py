@@ -52,7 +52,8 @@ class _Sample:
         for row, fields in enumerate(self.rows[:MAX_TITLE_ROWS]):
             if full_rows > 1 or self.is_edge_of_numbers(fields):
                 break
-            if names_the_ends(fields, self.options) and len(fields) >= min(self.width, 2):
+            is_above_numbers = any(map(self.is_edge_of_numbers, self.rows[row + 1 : row + 2]))
+            if names_the_ends(fields, self.options, weak=is_above_numbers) and len(fields) > 1:
                 return Start(row + 1, fields)
             full_rows += self.is_full(fields)
         return None

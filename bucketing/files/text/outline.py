@@ -4,14 +4,26 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from ...tables.columns import choose_ends
+from ...tables.columns import choose_ends, is_name, named_ends
 from ..declarations import COMMENT_START, Declarations
+from ..questions import AS_ADJACENCY, AS_EDGE_INDEX, AS_MATRIX, ROWS_SHOWN, question
 from ..read_options import ReadOptions
+from .chunks import skip_lines
 from .header import Fields, find_start, names_the_ends
 from .id_kinds import SAVETXT, WHOLE_WITH_POINT
-from .syntax import BLANKS, COMMENT_MARKS, Syntax, find_syntax, starts_with_integers, usual_width
+from .syntax import (
+    BLANKS,
+    INTEGER,
+    NUMBER,
+    Line,
+    Syntax,
+    comment_marks,
+    find_syntax,
+    starts_with_integers,
+    usual_width,
+)
+from .table_shape import TableStart, check_shape
 
 SAMPLE_ROWS = 200
 SAMPLE_BYTES = 1 << 20
@@ -27,11 +39,6 @@ OTHER_FORMATS = re.compile(
 )
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-
-
 @dataclass(frozen=True)
 class Outline:
     syntax: Syntax
@@ -42,6 +49,10 @@ class Outline:
     header: Fields | None
     is_header_guessed: bool
     """Whether the only sign of a header is that it is text above numbers."""
+    is_first_row_like_others: bool
+    """Whether one of its fields is a number, or occurs again in the first rows."""
+    first_lines: list[Line]
+    """From the first edge on, to show in a question."""
     titles: list[Line]
     leading_comments: list[Line]
     declared: Declarations
@@ -60,14 +71,19 @@ class Outline:
 
 
 def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
-    marks = COMMENT_MARKS if options.comments is None else "".join(options.comments.split())
-    comments, lines = _sample(chunks, marks)
+    """Raises `ValueError` if the first lines are damaged, or have several readings."""
+    marks = comment_marks(options.comments)
+    chunks, again = itertools.tee(chunks)
+    comments, lines = sample_lines(chunks, marks)
+    is_whole = len(lines) < SAMPLE_ROWS and sum(len(line.text) for line in lines) <= SAMPLE_BYTES
     syntax = find_syntax([line.text for line in lines], options.delimiter, marks)
     lines = [line for line in lines if syntax.is_row(line.text)] or lines
     rows = [syntax.split(line.text) for line in lines]
     if (width := usual_width(rows)) > MAX_COLUMNS:
-        raise ValueError(
-            f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}: is it a matrix?"
+        raise question(
+            f"it has {width:,} columns, and the limit for rows that are edges is {MAX_COLUMNS:,}",
+            (line.text for line in lines),
+            AS_MATRIX | AS_EDGE_INDEX | AS_ADJACENCY,
         )
 
     first, header, is_guessed = find_start(rows, width, options)
@@ -75,15 +91,21 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
     skipped = lines[first].number - 1 if edges else lines[-1].number
     comments = [comment for comment in comments if comment.number <= skipped]
     width = usual_width(edges) if edges else len(header or ())
-    if header is not None:
-        header = _fit_header(header, width, lines[first - 1].number, is_guessed)
-    elif comments and options.header is None:  # SNAP names its columns in a comment.
+    if header is None and comments and options.header is None:  # SNAP names its columns so.
         names = syntax.split(comments[-1].text.lstrip(marks + " \t"))
-        if len(names) == width and names_the_ends(names, options):
+        if len(names) == width and names_the_ends(names, options, weak=True):
             header, comments = names, comments[:-1]
+    declared = Declarations.from_comments([line.text for line in comments])
+    if not declared.is_konect:
+        text = _first_bytes(skip_lines(again, skipped)) if width > 2 else b""
+        check_shape(TableStart(lines, edges, header, width, is_whole, syntax, text), options)
+    if header is not None and len(header) != width:
+        header = _fit_header(header, edges, lines[first - 1].number, is_guessed, options)
 
     are_integers = 2 * sum(map(starts_with_integers, edges)) >= len(edges)
-    ends = choose_ends(header, width, options.source, options.target, are_integers)
+    has_names = header is not None and not all(map(INTEGER.fullmatch, header))
+    named = header if has_names else None
+    ends = choose_ends(named, width, options.source, options.target, are_integers)
     uses_tabs = syntax.delimiter == BLANKS and bool(edges) and "\t" in lines[first].text
     has_float_ids = bool(edges) and all(
         len(fields) == width and WHOLE_FLOAT.fullmatch(fields[end])
@@ -97,12 +119,29 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
         ends=ends,
         header=header,
         is_header_guessed=is_guessed,
+        is_first_row_like_others=_is_like_the_others(edges),
+        first_lines=[Line(own.number, own.text[:4096]) for own in lines[first:][:ROWS_SHOWN]],
         titles=titles,
         leading_comments=comments,
-        declared=Declarations.from_comments([line.text for line in comments]).for_columns(ends),
+        declared=declared.for_columns(ends).with_sides(options, header, ends),
         separator="\t" if uses_tabs else syntax.delimiter,
         has_float_ids=has_float_ids,
     )
+
+
+def _first_bytes(chunks: Iterator[bytes]) -> bytes:
+    """Whole lines, up to about `SAMPLE_BYTES`."""
+    text = bytearray()
+    for chunk in chunks:
+        text += chunk
+        if 2 * len(text) > SAMPLE_BYTES:
+            break
+    return bytes(text)
+
+
+def _is_like_the_others(edges: list[Fields]) -> bool:
+    below = {field for fields in edges[1:] for field in fields if field}
+    return any(NUMBER.fullmatch(field) or field in below for field in (edges[0] if edges else ()))
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
@@ -113,14 +152,12 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
                 "it is binary, and in no known format: unpack it if it is an archive, name it "
                 "*.graph if it is a binary graph, or give `encoding='utf-16'` for such text"
             )
-        for match in re.finditer(rb"([^\r\n]*)(?:\r\n?|\n)", chunk):
+        for match in re.finditer(rb"([^\r\n]*+)(?:\r\n?|\n)", chunk):
             yield match[1].decode(errors="replace")
 
 
-def _sample(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:
+def sample_lines(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:
     """The first comments, and the first other lines."""
-    if not marks.isascii():
-        raise ValueError(f"`comments` takes ASCII marks, got {marks!r}")
     comments, lines, size, syntax = [], [], 0, Syntax(",", marks)
     for number, text in enumerate(itertools.islice(_lines(chunks), MAX_LEADING_LINES), 1):
         if syntax.is_comment(text):
@@ -145,12 +182,44 @@ def _sample(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]
     return comments, lines
 
 
-def _fit_header(header: Fields, width: int, line: int, is_guessed: bool) -> Fields:
+def _fit_header(
+    header: Fields, edges: list[Fields], line: int, is_guessed: bool, options: ReadOptions
+) -> Fields:
+    """A header with a name for each column, if only an empty one."""
+    width = usual_width(edges)
     while len(header) > width and not header[-1]:
         header = header[:-1]
-    if len(header) != width and not is_guessed:
+    if len(header) > width and not is_guessed:
         raise ValueError(
             f"the header on line {line} has {len(header)} columns, but the rows have {width}: "
-            "give every column a name"
+            "remove the names that have no column"
         )
-    return header
+    ends = named_ends(header)
+    is_by_position = options.has_both_ends and not any(
+        map(is_name, (options.source, options.target, *options.feature_columns))
+    )
+    if len(header) == width - 1 and not is_by_position and _may_number_its_rows(edges, ends):
+        first, second = ends or (0, 1)
+        raise question(
+            f"the header on line {line} has {len(header)} columns, but the rows have {width}",
+            (" ".join(fields) for fields in (header, *edges)),
+            {
+                "the last column has no name": f"`source={first}` and `target={second}`",
+                "the first has none, as in R": f"`source={first + 1}` and `target={second + 1}`",
+            },
+        )
+    if len(header) < width and is_by_position:
+        return [str(at) for at in range(width)]  # The names may belong to other columns.
+    return header + [""] * (width - len(header))
+
+
+def _may_number_its_rows(edges: list[Fields], ends: tuple[int, int] | None) -> bool:
+    """Not if the first column repeats, or if the ends would move from integers onto decimals."""
+    rows = [fields for fields in edges if len(fields) == len(edges[0])]
+    if len({fields[0] for fields in rows}) < len(rows) or not any(fields[-1] for fields in rows):
+        return False
+    if ends is None or max(ends) + 1 >= len(rows[0]):
+        return True
+    are_integers = all(INTEGER.fullmatch(fields[end]) for fields in rows for end in ends)
+    moved = [fields[end + 1] for fields in rows for end in ends]
+    return not (are_integers and any(NUMBER.fullmatch(own) and "." in own for own in moved))

@@ -4,7 +4,9 @@ A chunk is first read as plain integers, as it is. Only if that fails is it tidi
 it fails again are its ids read as text. In a large file, a kernel has the first try.
 """
 
+import contextlib
 import csv
+import dataclasses
 import re
 from typing import NamedTuple
 
@@ -44,6 +46,7 @@ def scan_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     """The same as `parse_chunk`, but faster once Numba is loaded. Small ids come as int32."""
     from bucketing_kernels.text.scanning import Rules, scan_integers
 
+    chunk, outline = _with_one_byte(chunk, outline)
     syntax = outline.syntax
     rules = Rules(
         delimiter=syntax.delimiter,
@@ -61,6 +64,29 @@ def scan_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
 
 
 def parse_chunk(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
+    """Raises `MalformedChunkError` unless every row has the outline's width."""
+    chunk, outline = _with_one_byte(chunk, outline)
+    try:
+        return _parse(chunk, outline, as_text)
+    except MalformedChunkError:
+        if (
+            outline.syntax.delimiter == "\t" and not as_text
+        ):  # Among integers, people mix in blanks.
+            spaced = dataclasses.replace(outline, syntax=outline.syntax._replace(delimiter=BLANKS))
+            with contextlib.suppress(MalformedChunkError):
+                if (parsed := _parse(chunk, spaced, as_text)).integers:
+                    return parsed
+        raise
+
+
+def _with_one_byte(chunk: bytes, outline: Outline) -> tuple[bytes, Outline]:
+    chunk, syntax = outline.syntax.with_one_byte(chunk)
+    if syntax != outline.syntax:
+        outline = dataclasses.replace(outline, syntax=syntax, separator=syntax.delimiter)
+    return chunk, outline
+
+
+def _parse(chunk: bytes, outline: Outline, as_text: bool) -> Parsed:
     syntax, data = outline.syntax, np.frombuffer(chunk, np.uint8)
     has_quotes = syntax.has_quotes and b'"' in chunk
     marks = bytes(filter(chunk.__contains__, (syntax.comments + syntax.remarks).encode()))

@@ -4,26 +4,28 @@ import contextlib
 import dataclasses
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bucketing_kernels.jit.threads import get_num_threads, run_tasks
+from bucketing_kernels.jit.threads import run_tasks
 from bucketing_kernels.ordering import Ids
 
 from ...backends import numba_repays
 from ...tables.arrow import from_numpy, to_objects
+from ...tables.features import feature_rows
 from ...tables.numbering import Numbering, RowError, interleave
 from ..input_file import InputFile
+from ..questions import AS_ADJACENCY, AS_EDGE_INDEX, AS_MATRIX, question
 from ..read_options import Reading, ReadOptions
 from . import doubts, faults
-from .chunks import MAX_LINE_BYTES, LongLineError, count_lines, read_chunks, skip_lines
+from .chunks import MAX_LINE_BYTES, LongLineError, count_lines, on_threads, read_chunks, skip_lines
+from .feature_columns import choose_features, read_columns
 from .id_kinds import integer_values
-from .outline import Line, Outline, find_outline
+from .outline import Outline, find_outline
 from .parsing import MalformedChunkError, Parsed, parse_chunk, scan_chunk
+from .syntax import Line
 
-CHUNKS_PER_THREAD = 3
 SECONDS_SAVED_PER_BYTE = 4e-9  # With what the bucketing that follows gains.
 USUAL_COMPRESSION = 3
 LEAST_COMPRESSION = 2
@@ -39,9 +41,11 @@ def read_text(file: InputFile, options: ReadOptions) -> Reading:
         with contextlib.suppress(LongLineError):
             for chunk in read_chunks(file, quiet):
                 lines += count_lines(chunk)
-        raise ValueError(
+        raise question(
             f"line {lines + 1} is longer than the limit of {MAX_LINE_BYTES:,} bytes, so this is "
-            "binary or not an edge list: put each edge on a line of its own"
+            "binary, or its rows are not edges",
+            [],
+            AS_EDGE_INDEX | AS_ADJACENCY | AS_MATRIX,
         ) from None
 
 
@@ -58,28 +62,29 @@ class _TextReader:
         self.has_text = self.wants_text
         self.chunk_rows: list[int] = []
         self.doubtful_chunks: set[int] = set()
-        self.has_unread_values = outline.width > 2
+        self.has_unread_values = outline.width > 2 + outline.declared.features
 
     def read(self) -> Reading:
         outline, options = self.outline, self.options
         notes = list(outline.notes)
+        positions, features = choose_features(outline, options), None
         try:
             src, dst, names = self.read_ids()
-            doubts.check_titles(outline, src, dst, names)
-            if names is not None:
-                self.check_text(src, dst, names)
+            self.check_comments(has_names=names is not None)
+            if names is None:
+                doubts.check_integer_rows(outline, options, doubts.tally_of(src, dst))
+            else:
+                if not outline.declared.text_ids:  # Then we wrote it, and nothing is in doubt.
+                    doubts.check_text_rows(outline, src, dst, names, options)
                 notes += doubts.spelling_notes(names)
+            if positions:
+                columns = read_columns(self.chunks_again(), outline, positions, len(src))
+                features = feature_rows(columns)
         except RowError as error:
             chunk = int(np.searchsorted(np.cumsum(self.chunk_rows), error.row, side="right"))
             in_chunk = RowError(error.row - sum(self.chunk_rows[:chunk]), error.message)
             raise self.fault(in_chunk, chunk) from None
-        may_have_counts = names is None and outline.header is None and options.header is None
-        if may_have_counts and doubts.starts_with_counts(src, dst):
-            src, dst = src[1:], dst[1:]
-            notes.append(
-                f"line {outline.skipped_lines + 1} holds counts (`header=False` reads an edge)"
-            )
-        reading = outline.declared.reading(src, dst, names, options)
+        reading = outline.declared.reading(src, dst, names, options, features)
         return reading._replace(
             notes=(*notes, *reading.notes), has_unread_values=self.has_unread_values
         )
@@ -116,39 +121,35 @@ class _TextReader:
             return src, dst, to_objects(names)
         return values.take(src, out=src), values.take(dst, out=dst), None
 
-    def check_text(self, src: Ids, dst: Ids, names: NDArray[np.object_]) -> None:
-        if not self.outline.declared.text_ids:  # Then we wrote it, and there is nothing to doubt.
-            doubts.check_text_header(self.outline, src, dst, names, self.options)
-        if self.options.comments is None:
-            doubts.check_comments(self.outline.leading_comments, self.outline)
-            doubts.check_comments(self.lines_of(self.doubtful_chunks), self.outline)
+    def check_comments(self, has_names: bool) -> None:
+        for line in self.outline.leading_comments:
+            doubts.check_comment(line, self.outline, self.options, has_names)
+        first_line = self.outline.skipped_lines + 1
+        for first, chunk in faults.numbered_chunks(
+            self.chunks_again(), first_line, self.doubtful_chunks
+        ):
+            for number, text in doubts.tight_comments(chunk, self.outline.syntax):
+                line = Line(first + number, text)
+                doubts.check_comment(line, self.outline, self.options, has_names)
+
+    def chunks_again(self) -> Iterator[bytes]:
+        return self.chunks(dataclasses.replace(self.options, progress=None))
 
     def chunks(self, options: ReadOptions) -> Iterator[bytes]:
         """From the first edge on."""
         return skip_lines(read_chunks(self.file, options), self.outline.skipped_lines)
 
     def parse(self) -> Iterator[Parsed]:
-        """In order, while threads work a few chunks ahead."""
-        threads = get_num_threads()
         size = self.file.path.stat().st_size
         size *= USUAL_COMPRESSION if self.file.compression else 1
         parse = scan_chunk if numba_repays(size * SECONDS_SAVED_PER_BYTE) else parse_chunk
-        running: deque[Future[Parsed]] = deque()
+        # Each chunk is paired with what is known of the ids when its turn comes.
+        chunks = ((chunk, self.has_text) for chunk in self.chunks(self.options))
         try:
-            with ThreadPoolExecutor(threads) as pool:
-                for chunk in self.chunks(self.options):
-                    running.append(pool.submit(parse, chunk, self.outline, self.has_text))
-                    if len(running) > CHUNKS_PER_THREAD * threads:
-                        yield running.popleft().result()
-                while running:
-                    yield running.popleft().result()
+            yield from on_threads(lambda own: parse(own[0], self.outline, own[1]), chunks)
         except MalformedChunkError as error:
             raise self.fault(error, len(self.chunk_rows)) from None
 
-    def lines_of(self, wanted: set[int]) -> Iterator[Line]:
-        """Some chunks' lines, by reading the file again."""
-        chunks = self.chunks(dataclasses.replace(self.options, progress=None))
-        return faults.numbered(chunks, self.outline.skipped_lines + 1, wanted)
-
     def fault(self, error: MalformedChunkError | RowError, chunk: int) -> ValueError:
-        return ValueError(faults.describe(error, self.lines_of({chunk}), self.outline))
+        lines = faults.numbered(self.chunks_again(), self.outline.skipped_lines + 1, chunk)
+        return ValueError(faults.describe(error, lines, self.outline))

@@ -14,12 +14,20 @@ from ...tables.columns import named_ends
 
 BLANKS = " "
 DELIMITERS = ("\t", ";", ",", "|", BLANKS)  # On a tie the earlier wins: "1;2;0,5" has three fields.
+DOUBLE_COLON = "::"  # Only between integers, since names such as IPv6 addresses hold it too.
+UNIT_SEPARATOR = "\x1f"
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
 COMMENT_MARKS = "#%"
 INTEGER = re.compile(r'"?[-+]?[0-9]+"?')
 NUMBER = re.compile(r'"?[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"?')
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
 REMARK_MARKS = "#{"
 REMARK = re.compile(rf"[ \t][{REMARK_MARKS}].*")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
 
 
 class Syntax(NamedTuple):
@@ -31,7 +39,15 @@ class Syntax(NamedTuple):
 
     @property
     def has_quotes(self) -> bool:
-        return self.delimiter in ",;"
+        return self.delimiter in (",", ";")
+
+    def with_one_byte(self, chunk: bytes) -> tuple[bytes, "Syntax"]:
+        """Parsers split at single bytes, so a longer delimiter is first replaced by one."""
+        delimiter = self.delimiter.encode()
+        if len(delimiter) == 1:
+            return chunk, self
+        chunk = chunk.replace(delimiter, UNIT_SEPARATOR.encode())
+        return chunk, self._replace(delimiter=UNIT_SEPARATOR)
 
     def is_comment(self, line: str) -> bool:
         return line.lstrip(" \t").startswith(tuple(self.comments))
@@ -64,20 +80,32 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return max(widths, key=lambda width: (width > 1, widths[width]))
 
 
+def comment_marks(comments: str | None) -> str:
+    """From the option `comments`."""
+    marks = COMMENT_MARKS if comments is None else "".join(comments.split())
+    if not marks.isascii():
+        raise ValueError(f"`comments` takes ASCII marks, got {marks!r}")
+    return marks
+
+
+def chosen_delimiter(delimiter: str) -> str:
+    """From the option `delimiter`. Blanks around a field never count, so ", " is a comma."""
+    chosen = DELIMITER_NAMES.get(delimiter.lower(), delimiter)
+    if len(chosen) > 1:
+        chosen = chosen.strip(" \t") or BLANKS
+    if not chosen or re.search(r'[^\W_]|["\r\n]', chosen):
+        raise ValueError(
+            f"`delimiter` must be marks such as ';' or '::', 'tab' or 'space', got {delimiter!r}"
+        )
+    return chosen
+
+
 def find_syntax(lines: Sequence[str], delimiter: str | None, comments: str) -> Syntax:
     """`lines` are neither comments nor blank."""
     if delimiter is not None:
-        delimiter = DELIMITER_NAMES.get(delimiter.lower(), delimiter)
-        if (
-            len(delimiter) != 1
-            or not delimiter.isascii()
-            or delimiter.isalnum()
-            or delimiter in '"\r\n'
-        ):
-            raise ValueError(
-                f"`delimiter` must be one ASCII mark, 'tab' or 'space', got {delimiter!r}"
-            )
-        return Syntax(delimiter, comments)
+        return Syntax(chosen_delimiter(delimiter), comments)
+    if 2 * sum(starts_with_integers(line.split(DOUBLE_COLON, 2)) for line in lines) >= len(lines):
+        return Syntax(DOUBLE_COLON, comments)
 
     def evidence(syntax: Syntax) -> tuple[bool, bool, bool, bool, float]:
         rows = [syntax.split(line) for line in lines if syntax.is_row(line)] or [[]]

@@ -60,7 +60,7 @@ def test_formats_are_known_by_content(name, path):
     path.write_bytes(gzip.compress(data))
     assert edges_of(read_graph(path)) == EDGES
     path.write_bytes(data[: len(data) - 20 if name == "Arrow stream" else -5])
-    with pytest.raises(ValueError, match=r"no-telling-suffix.gz: .*(truncated|not a sparse)"):
+    with pytest.raises(ValueError, match=r"no-telling-suffix.gz: .*truncated"):
         read_graph(path)
 
 
@@ -90,7 +90,10 @@ class Trap:
     ("write", "message"),
     [
         (lambda file: np.save(file, np.array([[Trap()] * 2] * 3)), "pickled"),
-        (lambda file: np.savez(file, format=np.array(Trap())), "not a sparse matrix"),
+        (
+            lambda file: np.savez(file, format=np.array(Trap())),
+            "no sparse matrix and no array of edges",
+        ),
         (lambda file: np.save(file, [[0, 1], [2, 3]]), "each row or in each column"),
         (lambda file: np.save(file, np.ones((4, 3), int)), "`source` and `target`"),
         (lambda file: np.save(file, np.arange(4)), r"got int64 in \(4,\)"),
@@ -101,7 +104,7 @@ class Trap:
             lambda file: np.savez(
                 file, format="csr", shape=(2, 2), data=[1], indices=[0], indptr=[0, 10**9, 1]
             ),
-            "not a sparse matrix",
+            "damaged",
         ),
     ],
 )

@@ -1,0 +1,36 @@
+"""PyG's `edge_index` as text: a row of sources, and a row of destinations."""
+
+import numpy as np
+
+from ...tables.numbering import missing_id
+from ..declarations import Declarations
+from ..input_file import InputFile
+from ..read_options import Reading, ReadOptions
+from ..text.fields import FieldRows
+from ..text.row_stream import RowStream, read_rows_of_ids
+
+
+def read_edge_index(file: InputFile, options: ReadOptions) -> Reading:
+    rows = read_rows_of_ids(RowStream(file, options), prepare=_without_padding)
+    if len(rows.lengths) != 2:
+        could_skip = len(rows.lengths) == 3 and not options.header
+        remedy = "if the first is a header, give `header=True`" if could_skip else "correct it"
+        raise ValueError(f"an edge index has 2 rows, but this has {len(rows.lengths):,}: {remedy}")
+    sources, destinations = rows.lengths.tolist()
+    if sources != destinations:
+        raise ValueError(
+            f"line {rows.lines[0]} has {sources:,} ids, but line {rows.lines[1]} has "
+            f"{destinations:,}, so one is damaged or truncated: correct it"
+        )
+    src, dst = rows.ids.reshape(2, -1)
+    return Declarations().with_sides(options).reading(src, dst, rows.names, options)
+
+
+def _without_padding(rows: FieldRows) -> FieldRows:
+    """Empty fields may end a row. Elsewhere, they would shift the ids that follow."""
+    is_empty = rows.sizes == 0
+    is_gap = is_empty & ~np.roll(is_empty, -1)
+    is_gap[rows.starts + rows.lengths - 1] = False
+    if is_gap.any():
+        raise missing_id(int(is_gap.argmax()))
+    return rows.without_empty_fields()

@@ -1,0 +1,129 @@
+"""A text file as rows of any lengths, for the layouts in which a row is not an edge."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from bucketing_kernels.ordering import Ids
+
+from ...tables.arrow import from_numpy, to_objects
+from ...tables.numbering import Numbering, RowError, interleave
+from ..input_file import InputFile
+from ..read_options import ReadOptions
+from .chunks import count_lines, on_threads, read_chunks
+from .doubts import comment_question
+from .fields import FieldRows, plain_integers, split_fields
+from .id_kinds import integer_values
+from .outline import sample_lines
+from .syntax import BLANKS, DOUBLE_COLON, Line, Syntax, chosen_delimiter, comment_marks
+
+MAX_ROW_BYTES = 1 << 28
+SAMPLE_CHARACTERS = 1 << 16
+DELIMITERS = ("\t", ";", ",", "|")
+
+Result = TypeVar("Result")
+
+
+class RowStream:
+    """Comments and empty rows are passed over, and with `header=True` the first row is too."""
+
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        self.file, self.options = file, options
+        marks = comment_marks(options.comments)
+        quiet = dataclasses.replace(options, progress=None)
+        lines = sample_lines(read_chunks(file, quiet, MAX_ROW_BYTES), marks)[1]
+        self.syntax = Syntax(_find_delimiter(lines, options.delimiter), marks)
+        self.first_lines = lines
+        """A sample of the lines that are rows."""
+        self.skips_first_row = bool(options.header)
+
+    def map(self, work: Callable[[FieldRows], Result]) -> Iterator[Result]:
+        """`work` on each chunk's rows, in order. Its `RowError` gives a place among the fields."""
+
+        def split(numbered: tuple[int, bytes]) -> Result:
+            rows = split_fields(numbered[1], self.syntax, numbered[0])
+            self._check_comments(rows.comments)
+            if self.skips_first_row and self.first_lines[0].number in rows.lines[:1]:
+                rows = rows.without_first_row()
+            try:
+                return work(rows)
+            except RowError as error:
+                raise rows.fault(error) from None
+
+        return on_threads(split, self._numbered_chunks())
+
+    def _numbered_chunks(self) -> Iterator[tuple[int, bytes]]:
+        line = 1
+        for chunk in read_chunks(self.file, self.options, MAX_ROW_BYTES):
+            yield line, chunk
+            line += count_lines(chunk)
+
+    def _check_comments(self, comments: list[Line]) -> None:
+        """A row may have any length, so any comment among them could be one, such as `#tag a b`."""
+        for line in comments if self.options.comments is None else ():
+            is_among_rows = line.number > self.first_lines[0].number
+            if is_among_rows and re.match(r"\s*(#\w|%\w{2,}\b.*\d)", line.text):
+                raise comment_question(line, self.syntax)
+
+
+def _find_delimiter(lines: list[Line], chosen: str | None) -> str:
+    if chosen is not None:
+        return chosen_delimiter(chosen)
+    text = "\n".join(line.text[:SAMPLE_CHARACTERS] for line in lines)
+    unquoted = re.sub(r'"[^"\n]*"', "", text)
+    if not re.search(r"[^\d\s.+eE-]", text):  # Among numbers, people mix tabs and spaces.
+        return "\t" if re.search(r"(?m)^\t|\t\t+\S", text) else BLANKS
+    if re.match(rf"\d+{DOUBLE_COLON}\d", text):
+        return DOUBLE_COLON
+    return next((mark for mark in DELIMITERS if mark in unquoted), BLANKS)
+
+
+class RowsOfIds(NamedTuple):
+    ids: Ids
+    """Row after row."""
+    lengths: Ids
+    lines: Ids
+    names: NDArray[np.object_] | None
+    """What the ids index, if they are text."""
+    comment_lines: Ids
+
+
+def read_rows_of_ids(
+    stream: RowStream,
+    no_text: str = "",
+    prepare: Callable[[FieldRows], FieldRows] = FieldRows.without_empty_fields,
+) -> RowsOfIds:
+    """Every field is an id. `no_text` is a reason why ids cannot be text, if there is one."""
+    as_text = stream.options.text_ids
+
+    def convert(rows: FieldRows) -> tuple[Ids | pa.Array, FieldRows]:
+        rows = prepare(rows)
+        integers = None if as_text else plain_integers(rows.fields)
+        return rows.fields if integers is None else integers, rows._replace(fields=None)
+
+    parts, outlines = zip(*stream.map(convert), strict=True)
+    lengths = np.concatenate([own.lengths for own in outlines])
+    lines = np.concatenate([own.lines for own in outlines])
+    comments = itertools.chain.from_iterable(own.comments for own in outlines)
+    comment_lines = np.array([line.number for line in comments], np.int64)
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return RowsOfIds(np.concatenate(parts), lengths, lines, None, comment_lines)
+
+    numbering = Numbering()
+    for part in parts:
+        texts = from_numpy(part) if isinstance(part, np.ndarray) else part
+        numbering.add(interleave(texts, texts))  # It numbers pairs.
+    try:
+        ids, _, names = numbering.finish()
+        values = None if as_text else integer_values(ids, ids, names, no_text)
+    except RowError as error:
+        raise FieldRows(None, lengths, lines, []).fault(error) from None
+    if values is None:
+        return RowsOfIds(ids, lengths, lines, to_objects(names), comment_lines)
+    return RowsOfIds(values[ids], lengths, lines, None, comment_lines)

@@ -1,0 +1,70 @@
+"""GraphML, GML and Pajek."""
+
+import sys
+
+import networkx as nx
+import pytest
+
+from bucketing import read_graph
+
+from ...reference import edges_of
+
+WRITERS = [nx.write_graphml, nx.write_gml, nx.write_pajek]
+VERTICES = '*Vertices 3\n1 "a"\n2 "b"\n3 "c"\n'
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph, nx.MultiDiGraph])
+@pytest.mark.parametrize("nodes", [[7, 3, 5, 9], ["a b", "c", "d", "alone"]])
+def test_what_networkx_writes(write, kind, nodes, tmp_path):
+    graph, (a, b, c, _) = kind(), nodes
+    graph.add_nodes_from(nodes)
+    graph.add_weighted_edges_from([(a, b, 0.5), (c, b, 2.0), (c, c, 3.0), (a, b, 4.0)])
+    write(graph, tmp_path / "no-suffix")
+    found = read_graph(tmp_path / "no-suffix", features="weight")
+    weighted = zip(edges_of(found), found.edge_features[:, 0], strict=True)
+    assert sorted((*edge, weight) for edge, weight in weighted) == sorted(
+        graph.to_directed().edges(data="weight")
+    )
+    assert len(found.nodes) == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (VERTICES + "*Edges\n1 2\n2 3\n", [("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")]),
+        (VERTICES + "*Arcs\n*Edges\n1 2\n", [("a", "b"), ("b", "a")]),
+        (VERTICES + "*Edges\n1 2\n*Arcs\n2 3\n", [("a", "b"), ("b", "a"), ("b", "c")]),
+        ("% mine\r\n*Network x\r\n*vertices 3\r\n*arcs\r\n1 3\r\n1 3\r\n", [(1, 3), (1, 3)]),
+        (
+            'Creator "x"\ngraph [ directed 1 node [ id 4 ] node [ id 6 ]\n'
+            "edge [ source 4 target 6 ] edge [ source 4 target 6 ] ]",
+            [(4, 6), (4, 6)],
+        ),
+    ],
+)
+def test_forms_that_networkx_alone_would_misread_or_refuse(read, content, expected):
+    assert sorted(edges_of(read(content))) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ('*Vertices 2\n1 "a"\n2 "a"\n*Arcs\n1 2\n', {}, "two vertices have one label"),
+        (VERTICES + "*Arcs\n1 2\n3\n", {}, "an edge lacks an end"),
+        (VERTICES + "*Arcslist\n1 2 3\n", {}, "'.arcslist' is not read"),
+        ('*Vertices 3\n1 "a"\n', {}, "declares 3 vertices, but lists 1"),
+        (VERTICES + "*Arcs\n1 2 5\n", {"features": "w"}, "they have .'weight'."),
+        ("graph [ node [ id 1 ]", {}, "cannot be read as GML"),
+        ("<graphml><graph>", {}, "cannot be read as GraphML"),
+    ],
+)
+def test_faults_are_named(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
+
+
+def test_without_networkx(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "networkx", None)
+    with pytest.raises(ImportError, match="Pajek needs NetworkX: pip install networkx"):
+        read(VERTICES)
