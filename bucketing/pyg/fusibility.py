@@ -74,7 +74,7 @@ def _has_no_foreign(module: torch.nn.Module, name: str) -> bool:
 
 def needs_its_messages(layer: MessagePassing) -> bool:
     """Whether anything expects to see them in this call."""
-    if layer.explain or layer.decomposed_layers != 1 or torch.jit.is_tracing():
+    if layer.explain or layer.decomposed_layers != 1:
         return True
     has_own_hooks = any(getattr(layer, name) for name in PROPAGATE_HOOKS)
     return has_own_hooks or have_hooks(layer.aggr_module.modules())

@@ -23,7 +23,7 @@ from .message_forms import MessageForm, message_form
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 PICKLE_VERSION = 1
-LEAST_SUMMED_VALUES = 400_000
+LEAST_SUMMED_VALUES = 500_000
 """Below this many values in all messages, PyG has added them up before a schedule is built."""
 
 
@@ -109,13 +109,14 @@ class Fusion:
         self, edge_index: Tensor, size: Sequence[int | None] | None = None, **inputs: object
     ) -> Tensor:
         layer, aggregation, found = self.layer, self.layer.aggr_module, None
-        if (
-            self.form is not None
-            and not fusibility.needs_its_messages(layer)
-            and fusibility.why_no_gather(aggregation) is None
-        ):
+        if self.form is not None and not torch.jit.is_tracing():
             found = read_gathering(layer, self.form, edge_index, size, inputs)
-        if found is None or not _repays(aggregation, found.src.shape[0], found.rows, found.axis):
+        if (
+            found is None
+            or not _repays(aggregation, found.src.shape[0], found.rows, found.axis)
+            or fusibility.why_no_gather(aggregation) is not None
+            or fusibility.needs_its_messages(layer)
+        ):
             return type(layer).propagate(layer, edge_index, size=size, **inputs)
         rows, axis, src, dst, num_nodes, weights = found
         if not isinstance(aggregation, BucketAggregation):

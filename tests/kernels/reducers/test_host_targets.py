@@ -68,6 +68,13 @@ def test_all_at_once_with_weights(target, features, heads, dtype, random):
     check_reduce(target, statistics, index, nodes, values, sources, weights)
 
 
+def test_rows_that_are_whole_cache_lines(target, random):
+    (index, nodes), (sources, rows) = (graph_of_degrees(random, DEGREES) for _ in range(2))
+    values = sharing.aligned_empty((rows, 64), np.dtype("f4"))
+    values[:] = awkward_values(random, values.shape, "f4")
+    check_reduce(target, [Statistic("max")], index, nodes, values, sources)
+
+
 @pytest.mark.parametrize(("edges", "features"), [(0, 35), (4, 0)])
 def test_nothing_to_reduce(target, edges, features):
     index, values = np.zeros(edges, int), np.ones((edges, features), np.float32)

@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...jit.compiling import borrow, i64, inlined, kernel, prefetch, u64, variant
+from ...jit.compiling import borrow, i64, inlined, kernel, u64, variant
 from ...jit.lanes import Lanes
 from ...jit.vectors import add_up, as_type, where, zeros
 from ...ordering import Floats, Ids, Numbers
 from ..contract import KEPT_COUNTS, Gradients, Kept, Kind, Layout, Returns, Statistic
 from ..ranking import QUANTILE, TRIMMED_MEAN
+from .laying_out import rows_in_edge_order, rows_in_slot_order
 from .order_statistics import ranks_in_use
 from .sharing import (
     CHUNK,
@@ -29,7 +30,9 @@ from .sharing import (
     share_slots,
 )
 from .strips import (
+    ROWS_AHEAD,
     Strip,
+    are_lined_up,
     fetch,
     lane_count,
     list_strips,
@@ -78,7 +81,9 @@ def reduce_backward(
         places = np.arange(len(values) + 1, dtype=receivers.dtype)
         layout = Layout(places[:-1], places, places[:-1])
     of_values = new_result(node_degrees(layout, len(values)), values, 0) if for_values else None
-    of_weights = np.zeros_like(weights) if for_weights else None
+    of_weights = None
+    if for_weights and weights is not None:
+        of_weights = aligned_empty(weights.shape, weights.dtype)
     kinds = tuple(statistic.kind for statistic in statistics)
     terms = tuple(
         Term(upstream, own.edges, own.marks, float(statistic.setting))
@@ -88,11 +93,15 @@ def reduce_backward(
     width = lane_count(values, weights, 256 if is_plain else 128)
     strips, hubs = list_strips(values, weights, width), find_hubs(layout)
     partials = aligned_empty((hubs.chunks if for_values else 0, values.shape[1]), values.dtype)
+    weights = None if weights is None else rows_in_slot_order(weights, layout.edges)
     inputs = (terms, degrees, layout, receivers, values, weights, strips, hubs)
-    work = functools.partial(_kernel(kinds, width), *inputs, partials, of_values, of_weights)
+    return_slots = _kernel(kinds, width, are_lined_up(upstreams[0], strips, width))
+    work = functools.partial(return_slots, *inputs, partials, of_values, of_weights)
     share_slots(work, len(receivers), len(kinds) * values.shape[1])
     if of_values is not None and hubs.chunks:
         _add_chunks(layout, hubs, partials, of_values)
+    if of_weights is not None:
+        of_weights = rows_in_edge_order(of_weights, layout.edges)
     return Gradients(of_values, of_weights)
 
 
@@ -106,6 +115,13 @@ def _add_chunks(layout: Layout[Ids], hubs: Hubs, partials: Floats, out: Floats) 
             partial = partials[chunk_number(starts, hubs, row, first)]
             for feature in range(len(total)):
                 total[feature] += partial[feature]
+
+
+@inlined
+def _add_dot(dots: Floats, slot: int, head: int, dot: float, is_first: bool) -> None:
+    if not is_first:
+        dot += dots[u64(slot), u64(head)]
+    dots[u64(slot), u64(head)] = dot
 
 
 @inlined
@@ -221,10 +237,10 @@ def _all_terms(kinds: tuple[Kind, ...]) -> Callable[[tuple[Term, ...], Arrival, 
 
 
 @functools.cache
-def _kernel(kinds: tuple[Kind, ...], width: int) -> Callable[..., None]:
-    all_terms = _all_terms(kinds)
+def _kernel(kinds: tuple[Kind, ...], width: int, is_lined_up: bool) -> Callable[..., None]:
+    all_terms, reads_messages = _all_terms(kinds), any(KEPT_COUNTS[kind][1] for kind in kinds)
 
-    @variant(*kinds, width)
+    @variant(*kinds, width, is_lined_up)
     def return_slots(
         terms: tuple[Term, ...],
         degrees: Ids,
@@ -246,19 +262,24 @@ def _kernel(kinds: tuple[Kind, ...], width: int) -> Callable[..., None]:
         row, first = first_chunk(starts, begin)
         while first < end:
             source, stop = sources[u64(row)], min(first + CHUNK, starts[u64(row + 1)])
+            later = sources[u64(min(row + ROWS_AHEAD, len(sources) - 1))]
             for place in range(len(strips)):
-                strip = strip_at(strips, place, zero)
+                strip = strip_at(strips, place, zero, is_lined_up)
+                is_first_of_head = place == 0 or strips[u64(place - 1), 2] != strip.head
+                if of_weights is not None or reads_messages:
+                    fetch(values, later, strip)
                 own, total = read(values, source, strip), zero
                 for slot in range(first, stop):
                     edge, node = edges[u64(slot)], receivers[u64(slot)]
-                    message = weighted(own, borrow(weights), edges, slot, strip)
+                    message = weighted(own, borrow(weights), slot, strip)
                     arrival = Arrival(message, edge, node, i64(degrees[u64(node)]))
                     part = all_terms(terms, arrival, receivers[slot_ahead(edges, slot)], strip)
-                    total = total + weighted(part, borrow(weights), edges, slot, strip)
+                    total = total + weighted(part, borrow(weights), slot, strip)
                     if of_weights is not None:
-                        prefetch(of_weights, edges[slot_ahead(edges, slot)] * of_weights.shape[1])
-                        of_weights[u64(edge), u64(strip.head)] += add_up(part * own)
+                        dot = add_up(part * own)
+                        _add_dot(borrow(of_weights), slot, strip.head, dot, is_first_of_head)
                 if of_values is not None:
+                    fetch(borrow(of_values), later, strip)
                     if row < hubs.first_row:
                         write(borrow(of_values), source, strip, total)
                     else:

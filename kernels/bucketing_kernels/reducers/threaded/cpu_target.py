@@ -30,6 +30,9 @@ class CpuTarget:
         keeps: bool,
     ) -> Reduced[Numbers]:
         values, degrees = messages.values, node_degrees(messages.layout, num_nodes)
+        if messages.weights is not None:
+            weights = laying_out.rows_in_slot_order(messages.weights, messages.layout.edges)
+            messages = messages._replace(weights=weights)
         reduced: Reduced[Numbers] = Reduced([], [], degrees)
         fold_results: dict[Kind, Floats] = {}
         fold_kept: dict[Kind, Kept[Numbers]] = {}

@@ -16,7 +16,17 @@ from ...jit.vectors import as_type, load, store, where, width_of, zeros, zeros_l
 from ...ordering import Floats, Ids, Numbers
 from ..contract import Kept, Kind, Messages
 from .sharing import CHUNK, Hubs, chunk_number, find_hubs, first_chunk, share_slots
-from .strips import ROWS_AHEAD, Strip, fetch, lane_count, list_strips, message_at, strip_at, write
+from .strips import (
+    ROWS_AHEAD,
+    Strip,
+    are_lined_up,
+    fetch,
+    lane_count,
+    list_strips,
+    message_at,
+    strip_at,
+    write,
+)
 
 FOLDS: tuple[Kind, ...] = ("sum", "mean", "min", "max", "var", "std")
 ACCUMULATOR_BYTES = 256  # Half of AVX2's registers.
@@ -87,7 +97,7 @@ def fold(
         np.empty((hubs.chunks, len(strips), 5, width), values.dtype),
         np.empty((hubs.chunks, len(strips), 2, width), edges.dtype),
     )
-    fold_slots, merge_hubs = _kernels(needs, width)
+    fold_slots, merge_hubs = _kernels(needs, width, are_lined_up(values, strips, width))
     arguments = (messages, strips, hubs, partials, outputs)
     share_slots(functools.partial(fold_slots, *arguments), len(edges), values.shape[1])
     if hubs.chunks:
@@ -184,9 +194,15 @@ def _offer(table: Numbers, node: int, later_node: int, strip: Strip, lanes: Lane
 
 
 @functools.cache
-def _kernels(needs: Needs, width: int) -> tuple[Callable[..., None], Callable[..., None]]:
+def _kernels(
+    needs: Needs, width: int, is_lined_up: bool
+) -> tuple[Callable[..., None], Callable[..., None]]:
     has_total, has_spread, has_low, has_high, has_edges = needs
-    settings = (*(name for name, is_needed in needs._asdict().items() if is_needed), width)
+    settings = (
+        *(name for name, is_needed in needs._asdict().items() if is_needed),
+        width,
+        is_lined_up,
+    )
 
     @inlined
     def needed(state: State, zero: Lanes) -> State:
@@ -247,7 +263,7 @@ def _kernels(needs: Needs, width: int) -> tuple[Callable[..., None], Callable[..
         while first < end:
             stop = min(first + CHUNK, starts[u64(row + 1)])
             for place in range(len(strips)):
-                strip = strip_at(strips, place, zero)
+                strip = strip_at(strips, place, zero, is_lined_up)
                 pivot = message_at(messages, i64(starts[u64(row)]), strip) if has_spread else zero
                 state = needed(_state_of(messages, first, strip, pivot), zero)
                 for slot in range(first + 1, stop):
@@ -276,6 +292,6 @@ def _kernels(needs: Needs, width: int) -> tuple[Callable[..., None], Callable[..
                     chunk += 1
                     later = _take_back(partials, chunk * len(strips) + place, zero)
                     state = _merge(state, first - start, later, min(CHUNK, stop - first))
-                finish(messages, row, strip_at(strips, place, zero), state, out)
+                finish(messages, row, strip_at(strips, place, zero, is_lined_up), state, out)
 
     return fold_slots, merge_hubs

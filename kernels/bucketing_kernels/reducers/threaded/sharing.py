@@ -22,6 +22,7 @@ CHUNK = 1024
 MIN_SHARE_VALUES = 1 << 19  # Messages times features that repay waking a thread.
 MIN_FEATURES = 8  # Fewer take as long.
 PAGE_BYTES = 4096
+HUGE_PAGE_BYTES = 1 << 21
 MIN_SHARE_BYTES = 1 << 22
 
 
@@ -108,17 +109,19 @@ def share_rows(
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Rows that begin a cache line touch fewer of them."""
+    """Rows that begin a cache line touch fewer of them. A large array lies on whole huge pages,
+    which NumPy asks for and which are many times quicker to touch for the first time."""
     size = math.prod(shape) * dtype.itemsize
     if size < PAGE_BYTES:
         return np.empty(shape, dtype)
-    room = np.empty(size + CACHE_LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, _bytes_to_next_line(room))
+    unit = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else CACHE_LINE_BYTES
+    room = np.empty(size + -size % unit + unit, np.uint8)
+    return np.ndarray(shape, dtype, room, _bytes_to_next(room, unit))
 
 
 @kernel
-def _bytes_to_next_line(room: NDArray[np.uint8]) -> int:
-    return -i64(room.ctypes.data) % CACHE_LINE_BYTES
+def _bytes_to_next(room: NDArray[np.uint8], unit: int) -> int:
+    return -i64(room.ctypes.data) % unit
 
 
 def node_degrees(layout: Layout[Ids], num_nodes: int) -> Ids:

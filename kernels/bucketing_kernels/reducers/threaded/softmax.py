@@ -10,8 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...jit.compiling import borrow, i64, inlined, kernel, prefetch, u64, variant
+from ...jit.compiling import GRAIN, borrow, i64, inlined, kernel, prefetch, u64, variant
 from ...jit.lanes import Lanes
+from ...jit.threads import run_ranges
 from ...jit.vectors import as_type, load, reinterpret, shift_left, store, where, zeros, zeros_like
 from ...ordering import Floats, Ids
 from ..contract import Layout
@@ -38,9 +39,12 @@ def softmax(layout: Layout[Ids], scores: Floats) -> Floats:
 
 
 def softmax_backward(layout: Layout[Ids], shares: Floats, upstream: Floats) -> Floats:
+    """In three steps, so that only one array is visited out of order."""
     gradient, heads = aligned_empty(shares.shape, shares.dtype), shares.shape[1]
-    run = functools.partial(_return_rows, layout, shares, upstream, gradient)
-    share_rows(run, layout, heads > 0, COST * heads)
+    flat = (shares.reshape(-1), upstream.reshape(-1), gradient.reshape(-1))
+    run_ranges(functools.partial(_multiply, *flat), gradient.size, GRAIN)
+    share_rows(functools.partial(_spread_sums, layout, gradient), layout, heads > 0, COST * heads)
+    run_ranges(functools.partial(_subtract_sums, *flat), gradient.size, GRAIN)
     return gradient
 
 
@@ -50,24 +54,30 @@ def _fetch_later(table: Floats, edges: Ids, slot: int) -> None:
 
 
 @kernel
-def _return_rows(
-    layout: Layout[Ids], shares: Floats, upstream: Floats, gradient: Floats, share: Share
-) -> None:
-    (_, starts, edges), shares, upstream, gradient = borrow((layout, shares, upstream, gradient))
+def _multiply(shares: Floats, upstream: Floats, out: Floats, start: int, stop: int) -> None:
+    for place in range(u64(start), u64(stop)):
+        out[place] = shares[place] * upstream[place]
+
+
+@kernel
+def _spread_sums(layout: Layout[Ids], table: Floats, share: Share) -> None:
+    """Replace each edge's row by the sum over its node."""
+    (_, starts, edges), table = borrow((layout, table))
     for row in range(share.first_row, share.stop_row):
-        slots = range(starts[u64(row)], starts[u64(row + 1)])
-        for head in range(u64(shares.shape[1])):
-            expected = 0.0
-            for slot in slots:
-                if head == 0:
-                    _fetch_later(shares, edges, slot)
-                    _fetch_later(upstream, edges, slot)
-                    _fetch_later(gradient, edges, slot)
-                edge = u64(edges[u64(slot)])
-                expected += shares[edge, head] * upstream[edge, head]
-            for slot in slots:
-                edge = u64(edges[u64(slot)])
-                gradient[edge, head] = shares[edge, head] * (upstream[edge, head] - expected)
+        start, stop = i64(starts[u64(row)]), i64(starts[u64(row + 1)])
+        for head in range(u64(table.shape[1])):
+            total = 0.0
+            for slot in range(start, stop):
+                _fetch_later(table, edges, slot)
+                total += table[u64(edges[u64(slot)]), head]
+            for slot in range(start, stop):
+                table[u64(edges[u64(slot)]), head] = total
+
+
+@kernel
+def _subtract_sums(shares: Floats, upstream: Floats, sums: Floats, start: int, stop: int) -> None:
+    for place in range(u64(start), u64(stop)):
+        sums[place] = shares[place] * (upstream[place] - sums[place])
 
 
 @inlined

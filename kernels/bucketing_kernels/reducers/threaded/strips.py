@@ -1,6 +1,7 @@
 """Reading messages a *strip* at a time: as many consecutive features as there are lanes.
 
-A strip never crosses from one head into the next, so one weight scales all of it.
+A strip never crosses from one head into the next, so one weight scales all of it. The kernels here
+take their weights in slot order.
 """
 
 import functools
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, prefetch, u64
+from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, kernel, prefetch, u64
 from ...jit.lanes import Lanes
 from ...jit.vectors import as_type, item_bytes, load, load_first, store, store_first, width_of
 from ...ordering import Floats, Ids, Numbers
@@ -26,6 +27,8 @@ class Strip(NamedTuple):
     head: int
     zero: Lanes
     """Of the values' type."""
+    is_lined_up: bool
+    """Whether it is whole cache lines. Where that is a constant, the loops have less to do."""
 
 
 def lane_count(values: Floats, weights: Floats | None, most_bytes: int) -> int:
@@ -49,9 +52,16 @@ def _strip_table(features: int, heads: int, width: int) -> Ids:
     return np.array(table, np.int64).reshape(-1, 3)
 
 
+@kernel
+def are_lined_up(values: Floats, strips: Ids, width: int) -> bool:
+    is_whole = len(strips) * width == values.shape[1]
+    return is_whole and (i64(values.ctypes.data) | width * values.itemsize) % CACHE_LINE_BYTES == 0
+
+
 @inlined
-def strip_at(strips: Ids, place: int, zero: Lanes) -> Strip:
-    return Strip(strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2], zero)
+def strip_at(strips: Ids, place: int, zero: Lanes, is_lined_up: bool) -> Strip:
+    first, features, head = strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2]
+    return Strip(first, width_of(zero) if is_lined_up else features, head, zero, is_lined_up)
 
 
 @inlined
@@ -78,7 +88,8 @@ def fetch(table: Numbers, row: int, strip: Strip) -> None:
     offset, line = i64(row) * table.shape[-1] + strip.first, CACHE_LINE_BYTES // item_bytes(table)
     for feature in range(0, width_of(strip.zero), line):
         prefetch(table, offset + min(feature, strip.features - 1))
-    prefetch(table, offset + strip.features - 1)  # A row need not begin a line.
+    if not strip.is_lined_up:
+        prefetch(table, offset + strip.features - 1)
 
 
 @inlined
@@ -87,11 +98,10 @@ def slot_ahead(slots: Ids, slot: int) -> int:
 
 
 @inlined
-def weighted(lanes: Lanes, weights: Floats | None, edges: Ids, slot: int, strip: Strip) -> Lanes:
+def weighted(lanes: Lanes, weights: Floats | None, slot: int, strip: Strip) -> Lanes:
     if weights is None:
         return lanes
-    prefetch(weights, i64(edges[slot_ahead(edges, slot)]) * weights.shape[1] + strip.head)
-    return lanes * as_type(weights[u64(edges[u64(slot)]), u64(strip.head)], lanes)
+    return lanes * as_type(weights[u64(slot), u64(strip.head)], lanes)
 
 
 @inlined
@@ -99,4 +109,4 @@ def message_at(messages: Messages[Numbers], slot: int, strip: Strip) -> Lanes:
     values, sources = messages.values, messages.sources
     fetch(values, sources[slot_ahead(sources, slot)], strip)
     lanes = read(values, sources[u64(slot)], strip)
-    return weighted(lanes, messages.weights, messages.layout.edges, slot, strip)
+    return weighted(lanes, messages.weights, slot, strip)
