@@ -22,7 +22,7 @@ from ..questions import header_or_not, question
 from ..read_options import Reading, ReadOptions
 from ..text.fields import FieldRows, plain_integers
 from ..text.row_stream import RowStream
-from ..text.syntax import NUMBER, SPREADSHEET_ERRORS
+from ..text.syntax import NUMBER, SPREADSHEET_ERRORS, Syntax
 
 ZERO = ord("0")
 NAMES_THE_ROWS = re.compile(r"(?i)|id|name|node|label|index")
@@ -52,7 +52,12 @@ def read_dense_matrix(file: InputFile, options: ReadOptions) -> Reading:
     stream, keeps_values = RowStream(file, options), options.wants_values()
     frame = _find_frame(stream)
     stream.skips_first_row = frame.column_labels is not None
-    parts = list(stream.map(lambda rows: _read_cells(rows, frame, keeps_values)))
+    parts = list(
+        stream.map(
+            lambda rows: _read_cells(rows, frame, keeps_values),
+            shortcut=lambda chunk: _read_digits(chunk, stream.syntax, frame, keeps_values),
+        )
+    )
     degrees = np.concatenate([part.degrees for part in parts])
     if frame.column_labels is None and options.header is None:
         _check_first_row(stream, frame, len(degrees))
@@ -125,25 +130,42 @@ def _check_first_row(stream: RowStream, frame: MatrixFrame, rows: int) -> None:
         )
 
 
+def _read_digits(
+    chunk: bytes, syntax: Syntax, frame: MatrixFrame, keeps_values: bool
+) -> Cells | None:
+    """If each cell is one digit, as in most matrices, the text itself is an array. Else None."""
+    line_bytes = chunk.find(b"\n") + 1
+    ending = chunk[2 * frame.columns - 1 : line_bytes]
+    is_a_grid = ending in (b"\n", b"\r\n") and len(chunk) % line_bytes == 0
+    if not is_a_grid or frame.has_row_labels or len(syntax.delimiter.encode()) > 1:
+        return None
+    zeros = syntax.delimiter.join("0" * frame.columns).encode() + ending
+    most = np.zeros(line_bytes, np.uint8)
+    most[: 2 * frame.columns : 2] = 9
+    grid = np.frombuffer(chunk, np.uint8).reshape(-1, line_bytes) - np.frombuffer(zeros, np.uint8)
+    if (grid > most).any():
+        return None
+    places = np.flatnonzero(grid != 0)
+    starts = np.arange(0, len(chunk), line_bytes)
+    degrees = np.diff(np.searchsorted(places, starts), append=len(places))
+    columns = (places - np.repeat(starts, degrees)).astype(np.int32) >> 1
+    values = grid.take(places).astype(np.int64) if keeps_values else None
+    return Cells(degrees, columns, values, [], has_weights=bool(grid.max() > 1))
+
+
 def _read_cells(rows: FieldRows, frame: MatrixFrame, keeps_values: bool) -> Cells:
     labels = int(frame.has_row_labels)
     starts, sizes, (offsets, text) = rows.starts, rows.sizes, offsets_and_text(rows.fields)
     _check_lengths(rows, frame)
     # Most cells of most matrices are a bare 0, and need no parsing.
-    is_digit = sizes == 1
-    first_bytes = text[offsets[0] :] if is_digit.all() else text.take(offsets[:-1], mode="clip")
-    is_candidate = (sizes > 0) & ~(is_digit & (first_bytes == ZERO))
+    is_zero = (sizes == 1) & (text.take(offsets[:-1], mode="clip") == ZERO)
+    is_candidate = (sizes > 0) & ~is_zero
     if labels:
         is_candidate[starts] = False
     places = np.flatnonzero(is_candidate)
-    digits = first_bytes[places] - np.uint8(ZERO)
-    values: Numbers
-    if sizes[places].max(initial=1) == 1 and digits.max(initial=0) <= 9:
-        values = digits.astype(np.int64)
-    else:
-        values = _parse(rows, places)
-        is_edge = np.flatnonzero(values)
-        places, values = places[is_edge], values.take(is_edge)
+    values = _parse(rows, places)
+    is_edge = np.flatnonzero(values)
+    places, values = places[is_edge], values.take(is_edge)
     degrees = np.diff(np.searchsorted(places, starts), append=len(places))
     columns = places - np.repeat(starts + labels, degrees)
     try:

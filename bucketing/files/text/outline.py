@@ -1,5 +1,6 @@
 """Decide from a file's first lines where its rows begin, and which columns are the ends."""
 
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -152,8 +153,8 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
                 "it is binary, and in no known format: unpack it if it is an archive, name it "
                 "*.graph if it is a binary graph, or give `encoding='utf-16'` for such text"
             )
-        for match in re.finditer(rb"([^\r\n]*+)(?:\r\n?|\n)", chunk):
-            yield match[1].decode(errors="replace")
+        for line in io.TextIOWrapper(io.BytesIO(chunk), "utf-8", "replace"):
+            yield line.removesuffix("\n")
 
 
 def sample_lines(chunks: Iterable[bytes], marks: str) -> tuple[list[Line], list[Line]]:

@@ -16,7 +16,7 @@ from ...tables.arrow import from_numpy, to_objects
 from ...tables.numbering import Numbering, RowError, interleave
 from ..input_file import InputFile
 from ..read_options import ReadOptions
-from .chunks import count_lines, on_threads, read_chunks
+from .chunks import CHUNK_BYTES, count_lines, on_threads, read_chunks
 from .doubts import comment_question
 from .fields import FieldRows, plain_integers, split_fields
 from .id_kinds import integer_values
@@ -43,11 +43,25 @@ class RowStream:
         """A sample of the lines that are rows."""
         self.skips_first_row = bool(options.header)
 
-    def map(self, work: Callable[[FieldRows], Result]) -> Iterator[Result]:
-        """`work` on each chunk's rows, in order. Its `RowError` gives a place among the fields."""
+    def map(
+        self,
+        work: Callable[[FieldRows], Result],
+        shortcut: Callable[[bytes], Result | None] = lambda chunk: None,
+        may_cut_rows: bool = False,
+    ) -> Iterator[Result]:
+        """`work` on each chunk's rows, in order.
+
+        Args:
+            work: may raise a `RowError`, whose row is a place among the fields.
+            shortcut: has the first try at a chunk below the first row, as it is.
+            may_cut_rows: lets a long row come as several, which share its line number.
+        """
 
         def split(numbered: tuple[int, bytes]) -> Result:
-            rows = split_fields(numbered[1], self.syntax, numbered[0])
+            first_line, chunk = numbered
+            if first_line > self.first_lines[0].number and (result := shortcut(chunk)) is not None:
+                return result
+            rows = split_fields(chunk, self.syntax, first_line)
             self._check_comments(rows.comments)
             if self.skips_first_row and self.first_lines[0].number in rows.lines[:1]:
                 rows = rows.without_first_row()
@@ -56,13 +70,27 @@ class RowStream:
             except RowError as error:
                 raise rows.fault(error) from None
 
-        return on_threads(split, self._numbered_chunks())
+        return on_threads(split, self._numbered_chunks(may_cut_rows))
 
-    def _numbered_chunks(self) -> Iterator[tuple[int, bytes]]:
+    def _numbered_chunks(self, may_cut_rows: bool) -> Iterator[tuple[int, bytes]]:
         line = 1
         for chunk in read_chunks(self.file, self.options, MAX_ROW_BYTES):
-            yield line, chunk
-            line += count_lines(chunk)
+            for text in self._cut(chunk) if may_cut_rows else [chunk]:
+                yield line, text if text.endswith((b"\n", b"\r")) else text + b"\n"
+                line += count_lines(text)
+
+    def _cut(self, chunk: bytes) -> Iterator[bytes]:
+        """At delimiters between digits, so that threads share a long row, in little memory."""
+        is_spaced = self.syntax.delimiter == BLANKS
+        delimiter = rb"[ \t]" if is_spaced else re.escape(self.syntax.delimiter.encode())
+        between_ids = re.compile(rb"(?<=\d)%s(?= ?\d)" % delimiter)
+        start = 0
+        is_long = len(chunk) > 3 * CHUNK_BYTES
+        if is_long and not any(mark in chunk for mark in f'"{self.syntax.comments}'.encode()):
+            while cut := between_ids.search(chunk, start + CHUNK_BYTES):
+                yield chunk[start : cut.start()]
+                start = cut.end()
+        yield chunk[start:]
 
     def _check_comments(self, comments: list[Line]) -> None:
         """A row may have any length, so any comment among them could be one, such as `#tag a b`."""
@@ -107,9 +135,11 @@ def read_rows_of_ids(
         integers = None if as_text else plain_integers(rows.fields)
         return rows.fields if integers is None else integers, rows._replace(fields=None)
 
-    parts, outlines = zip(*stream.map(convert), strict=True)
+    parts, outlines = zip(*stream.map(convert, may_cut_rows=True), strict=True)
     lengths = np.concatenate([own.lengths for own in outlines])
     lines = np.concatenate([own.lines for own in outlines])
+    row_starts = np.flatnonzero(np.diff(lines, prepend=0))
+    lengths, lines = np.add.reduceat(lengths, row_starts), lines[row_starts]
     comments = itertools.chain.from_iterable(own.comments for own in outlines)
     comment_lines = np.array([line.number for line in comments], np.int64)
     if all(isinstance(part, np.ndarray) for part in parts):

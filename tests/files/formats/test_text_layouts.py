@@ -78,6 +78,18 @@ def test_a_matrix_s_values(read, style, shape, random):
     assert (len(graph.src), graph.two_mode) == (np.count_nonzero(matrix), shape == (5, 9))
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_matrix_of_digits(read, end, random):
+    matrix = random.integers(10, size=(40, 7))
+    content = "".join(",".join(map(str, row)) + end for row in matrix)
+    graph = read(content, format="matrix", features="values")
+    np.testing.assert_array_equal([graph.src, graph.dst], np.nonzero(matrix))
+    np.testing.assert_array_equal(graph.edge_features[:, 0], matrix[matrix > 0], strict=True)
+    for wrong in (":", "/"):
+        with pytest.raises(ValueError, match=f"line 41 has the value '{wrong}'"):
+            read(f"{content}0,0,0,{wrong},0,0,0{end}", format="matrix")
+
+
 def test_metis_weights(read):
     graph = read("3 2 1\n2 5\n1 5 3 6\n2 6\n", format="metis", features="values", undirected=True)
     assert graph.edge_features.tolist() == [[5], [5], [6], [6]]
@@ -85,7 +97,7 @@ def test_metis_weights(read):
 
 def test_rows_beyond_the_limit_for_edges(read, random, monkeypatch):
     monkeypatch.setattr("bucketing.files.text.chunks.CHUNK_BYTES", 1 << 20)
-    ends = random.integers(10**6, size=(2, 400_000))
+    ends = random.integers(10**6, size=(2, 600_000))
     content = "\n".join(" ".join(map(str, row)) for row in ends.tolist())
     with pytest.raises(ValueError, match="`format='edge-index'`"):
         read(content)
