@@ -8,9 +8,11 @@ from bucketing_kernels.ordering import Ids
 from ...graph import Graph
 from ...graph.frozen import freeze
 from ...graph.nodes import distinct_ids, own_names
+from ...tables.numbering import missing_id
 from ..input_file import InputFile
 from ..questions import header_or_not, question
 from ..read_options import TEXT_IDS_NOTE, Reading, ReadOptions
+from ..text.doubts import spelling_notes
 from ..text.fields import FieldRows
 from ..text.row_stream import RowsOfIds, RowStream, read_rows_of_ids
 from ..text.syntax import INTEGER, NUMBER
@@ -19,14 +21,14 @@ from ..text.syntax import INTEGER, NUMBER
 def read_adjacency(file: InputFile, options: ReadOptions) -> Reading:
     stream = RowStream(file, options)
     has_colons = stream.syntax.split(stream.first_lines[-1].text)[0].endswith(":")
-    rows = read_rows_of_ids(
-        stream, prepare=_without_colons if has_colons else FieldRows.without_empty_fields
-    )
+    rows = read_rows_of_ids(stream, prepare=lambda rows: _tidy(rows, has_colons))
     starts = np.cumsum(rows.lengths) - rows.lengths
     heads, degrees, names = rows.ids[starts], rows.lengths - 1, rows.names
     dst = freeze(np.delete(rows.ids, starts))
+    notes = stream.notes
     if names is not None:
         _check_names(rows, heads, stream)
+        notes += (TEXT_IDS_NOTE, *spelling_notes(names))
     del rows
     src_names = None
     if options.two_mode and names is not None:
@@ -37,29 +39,30 @@ def read_adjacency(file: InputFile, options: ReadOptions) -> Reading:
     else:
         has_lone_nodes = names is None and not degrees.all()
         graph = Graph(src, dst, distinct_ids((heads, dst)) if has_lone_nodes else None, names=names)
-    return Reading(graph, () if names is None else (TEXT_IDS_NOTE,))
+    return Reading(graph, notes)
 
 
-def _without_colons(rows: FieldRows) -> FieldRows:
-    """For rows such as `1: 2 3`."""
-    rows = rows._replace(fields=pc.ascii_rtrim(rows.fields, ":"))
-    rows = rows.without_empty_fields()
-    if not rows.lengths.all():
-        raise ValueError(f"line {rows.lines[rows.lengths.argmin()]} has no id: remove it")
-    return rows
+def _tidy(rows: FieldRows, has_colons: bool) -> FieldRows:
+    """Spreadsheets pad short rows with empty fields, and people write `1: 2 3`."""
+    if has_colons:
+        rows = rows._replace(fields=pc.ascii_rtrim(rows.fields, ":"))
+    starts = rows.starts
+    if (lacks_its_node := rows.sizes[starts] == 0).any():
+        raise missing_id(int(starts[lacks_its_node.argmax()]))
+    return rows.without_empty_fields()
 
 
 def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
     """Text that may be a header, or lists and weights in another syntax, must not become nodes."""
     names, options = np.asarray(rows.names), stream.options
     first_row, rest = rows.ids[: rows.lengths[0]], rows.ids[rows.lengths[0] :]
-    may_be_header = options.header is None and len(first_row) > 1 and len(rest) > 0
+    may_be_header = options.header is None and len(rest) > 0
     has_number = any(map(NUMBER.fullmatch, names[first_row]))
     if may_be_header and not has_number and not np.isin(first_row, rest).any():
         raise question(
             f"line {rows.lines[0]} has names that occur nowhere else",
             (line.text for line in stream.first_lines),
-            header_or_not("is a header", "a node and its neighbours"),
+            header_or_not("is a title or a header", "a node and its neighbours"),
         )
     if not options.text_ids and not options.two_mode:
         if all(map(INTEGER.fullmatch, names[heads])):

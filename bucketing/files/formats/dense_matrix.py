@@ -49,7 +49,8 @@ class Cells(NamedTuple):
 
 
 def read_dense_matrix(file: InputFile, options: ReadOptions) -> Reading:
-    stream, keeps_values = RowStream(file, options), options.wants_values()
+    keeps_values = options.wants_values()
+    stream = RowStream(file, options, may_have_labels=True)
     frame = _find_frame(stream)
     stream.skips_first_row = frame.column_labels is not None
     parts = list(
@@ -73,8 +74,10 @@ def read_dense_matrix(file: InputFile, options: ReadOptions) -> Reading:
         edge_features=features,
     )
     row_labels = [label for part in parts for label in part.row_labels] or None
+    if row_labels and frame.column_labels:
+        _check_labels(stream, row_labels, frame.column_labels)
     graph = _with_labels(graph, row_labels, frame.column_labels)
-    return Reading(graph, has_unread_values=any(part.has_weights for part in parts))
+    return Reading(graph, stream.notes, has_unread_values=any(part.has_weights for part in parts))
 
 
 def _is_label(field: str) -> bool:
@@ -120,14 +123,37 @@ def _find_frame(stream: RowStream) -> MatrixFrame:
 def _check_first_row(stream: RowStream, frame: MatrixFrame, rows: int) -> None:
     """Numbers can be labels too: if they count up, or if they are distinct and a row too many."""
     fields = _fields(stream, 0)[int(frame.has_row_labels) :]
-    counting = ([str(start + at) for at in range(len(fields))] for start in (0, 1))
     is_one_too_many = rows == frame.columns + 1 and len(set(fields)) == len(fields)
-    if is_one_too_many or (len(fields) > 2 and fields in counting):
+    if is_one_too_many or (len(fields) > 2 and _counts_up(fields)):
         raise question(
             f"line {stream.first_lines[0].number} may be labels or values",
             (line.text for line in stream.first_lines),
             header_or_not("labels the columns", "values"),
         )
+
+
+def _check_labels(stream: RowStream, row_labels: list[str], column_labels: list[str]) -> None:
+    """Labels that differ make two sides, unless a slip explains the difference better."""
+    options, rows, columns = stream.options, set(row_labels), set(column_labels)
+    if rows == columns or options.two_mode:
+        return
+    if all(map(NUMBER.fullmatch, rows | columns)):
+        if options.header is None and not _counts_up(column_labels):
+            raise question(
+                f"line {stream.first_lines[0].number} may be labels, or values of which the first "
+                "is missing: if so, write 0 there",
+                (line.text for line in stream.first_lines),
+                {"that row labels the columns": "`header=True`"},
+            )
+    elif {label.casefold() for label in rows} & {label.casefold() for label in columns}:
+        raise ValueError(
+            f"{min(rows ^ columns)!r} labels only a row or only a column, while others label both: "
+            "correct or remove it or, if rows and columns are different nodes, give `two_mode=True`"
+        )
+
+
+def _counts_up(fields: list[str]) -> bool:
+    return any(fields == [str(start + at) for at in range(len(fields))] for start in (0, 1))
 
 
 def _read_digits(

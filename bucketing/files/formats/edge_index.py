@@ -11,7 +11,8 @@ from ..text.row_stream import RowStream, read_rows_of_ids
 
 
 def read_edge_index(file: InputFile, options: ReadOptions) -> Reading:
-    rows = read_rows_of_ids(RowStream(file, options), prepare=_without_padding)
+    stream = RowStream(file, options)
+    rows = read_rows_of_ids(stream, prepare=_without_padding)
     if len(rows.lengths) != 2:
         could_skip = len(rows.lengths) == 3 and not options.header
         remedy = "if the first is a header, give `header=True`" if could_skip else "correct it"
@@ -23,7 +24,8 @@ def read_edge_index(file: InputFile, options: ReadOptions) -> Reading:
             f"{destinations:,}, so one is damaged or truncated: correct it"
         )
     src, dst = rows.ids.reshape(2, -1)
-    return Declarations().with_sides(options).reading(src, dst, rows.names, options)
+    reading = Declarations().with_sides(options).reading(src, dst, rows.names, options)
+    return reading._replace(notes=stream.notes + reading.notes)
 
 
 def _without_padding(rows: FieldRows) -> FieldRows:

@@ -51,7 +51,7 @@ def read_metis(file: InputFile, options: ReadOptions) -> Reading:
     features = freeze(entries[:, 1:].copy()) if options.wants_values() else None
     graph = Graph(freeze(src), freeze(dst), range(1, counts.nodes + 1), edge_features=features)
     has_values = counts.has_edge_weights or counts.node_values > 0
-    return Reading(graph, has_unread_values=has_values, is_symmetric=True)
+    return Reading(graph, stream.notes, has_unread_values=has_values, is_symmetric=True)
 
 
 def _read_counts(stream: RowStream) -> MetisCounts:

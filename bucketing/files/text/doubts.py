@@ -18,7 +18,7 @@ from ..questions import AS_ADJACENCY, AS_METIS, header_or_not, question
 from ..read_options import ReadOptions
 from .chunks import count_lines
 from .outline import Outline
-from .syntax import INTEGER, NUMBER, SPREADSHEET_ERRORS, Line, Syntax
+from .syntax import INTEGER, NUMBER, SPREADSHEET_ERRORS, Line, Syntax, words_of
 
 MAX_NAMES_TO_COMPARE = 10_000
 
@@ -45,11 +45,6 @@ def count_zeros_and_ones(src: Ids, dst: Ids) -> int:
     return sum(int(np.count_nonzero(ids >> 1 == 0)) for ids in (src, dst))
 
 
-def _words(text: str) -> list[str]:
-    """A damaged edge may have any separator."""
-    return re.findall(r'[^\s,;|"]+', text)
-
-
 def _integers(words: list[str]) -> list[int] | None:
     are_integers = all(INTEGER.fullmatch(word) and len(word) < 20 for word in words)
     return [int(word.strip('"')) for word in words] if are_integers else None
@@ -73,7 +68,7 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
     if outline.header is not None or not tally.rows:
         return
     for line in outline.titles:
-        words = _words(line.text)
+        words = words_of(line.text)
         numbers = _integers(words)
         is_counts = numbers is not None and _are_counts(numbers, tally.rows, tally)
         if not is_counts and all(map(NUMBER.fullmatch, words[:2])):
@@ -88,7 +83,7 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
         _are_counts(own, further_rows, tally) for own in (numbers, numbers[:2])
     ):
         readings = header_or_not("holds counts")
-        counts_from_one = not any("0" in _words(text) for text in shown[1:])
+        counts_from_one = not any("0" in words_of(text) for text in shown[1:])
         if numbers[0] == further_rows and counts_from_one and options.format is None:
             readings |= AS_METIS
         raise question(f"line {line.number} may hold counts or an edge", shown, readings)
@@ -122,7 +117,7 @@ def check_text_rows(
             raise RowError(int(again.argmax()), "repeats the header: remove that line")
         return
     for line in outline.titles:
-        words = _words(line.text)
+        words = words_of(line.text)
         is_count = words[-1:] == [str(len(src))] and _integers(words) is not None
         if not is_count and any((names == word).any() for word in words[:2]):
             raise _title_fault(line, outline, options)

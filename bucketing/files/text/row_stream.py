@@ -16,12 +16,22 @@ from ...tables.arrow import from_numpy, to_objects
 from ...tables.numbering import Numbering, RowError, interleave
 from ..input_file import InputFile
 from ..read_options import ReadOptions
-from .chunks import CHUNK_BYTES, count_lines, on_threads, read_chunks
+from .chunks import CHUNK_BYTES, count_lines, on_threads, read_chunks, skip_lines
 from .doubts import comment_question
 from .fields import FieldRows, plain_integers, split_fields
+from .header import MAX_TITLE_ROWS
 from .id_kinds import integer_values
 from .outline import sample_lines
-from .syntax import BLANKS, DOUBLE_COLON, Line, Syntax, chosen_delimiter, comment_marks
+from .syntax import (
+    BLANKS,
+    DOUBLE_COLON,
+    NUMBER,
+    Line,
+    Syntax,
+    chosen_delimiter,
+    comment_marks,
+    words_of,
+)
 
 MAX_ROW_BYTES = 1 << 28
 SAMPLE_CHARACTERS = 1 << 16
@@ -31,13 +41,26 @@ Result = TypeVar("Result")
 
 
 class RowStream:
-    """Comments and empty rows are passed over, and with `header=True` the first row is too."""
+    """Comments, empty rows and titles are passed over, and with `header=True` the first row too.
 
-    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+    With `may_have_labels`, a last row of words above the numbers is no title if it is as wide.
+    """
+
+    def __init__(
+        self, file: InputFile, options: ReadOptions, may_have_labels: bool = False
+    ) -> None:
         self.file, self.options = file, options
         marks = comment_marks(options.comments)
         quiet = dataclasses.replace(options, progress=None)
         lines = sample_lines(read_chunks(file, quiet, MAX_ROW_BYTES), marks)[1]
+        titles = 0 if options.text_ids or options.header is False else _count_titles(lines)
+        if titles and (
+            options.header or (may_have_labels and _are_labels(*lines[titles - 1 :][:2]))
+        ):
+            titles -= 1
+        self.notes = tuple(f"line {own.number} was taken for a title" for own in lines[:titles][:3])
+        self._skipped_lines = lines[titles - 1].number if titles else 0
+        lines = lines[titles:]
         self.syntax = Syntax(_find_delimiter(lines, options.delimiter), marks)
         self.first_lines = lines
         """A sample of the lines that are rows."""
@@ -73,8 +96,8 @@ class RowStream:
         return on_threads(split, self._numbered_chunks(may_cut_rows))
 
     def _numbered_chunks(self, may_cut_rows: bool) -> Iterator[tuple[int, bytes]]:
-        line = 1
-        for chunk in read_chunks(self.file, self.options, MAX_ROW_BYTES):
+        line, chunks = self._skipped_lines + 1, read_chunks(self.file, self.options, MAX_ROW_BYTES)
+        for chunk in filter(None, skip_lines(chunks, self._skipped_lines)):
             for text in self._cut(chunk) if may_cut_rows else [chunk]:
                 yield line, text if text.endswith((b"\n", b"\r")) else text + b"\n"
                 line += count_lines(text)
@@ -98,6 +121,20 @@ class RowStream:
             is_among_rows = line.number > self.first_lines[0].number
             if is_among_rows and re.match(r"\s*(#\w|%\w{2,}\b.*\d)", line.text):
                 raise comment_question(line, self.syntax)
+
+
+def _count_titles(lines: list[Line]) -> int:
+    """The first rows are titles if they hold no number, and all the rows below them do."""
+    has_number = [any(map(NUMBER.match, words_of(line.text[:200]))) for line in lines]
+    titles = has_number.index(True) if any(has_number) else 0
+    return titles if titles <= MAX_TITLE_ROWS and all(has_number[titles:]) else 0
+
+
+def _are_labels(words: Line, numbers: Line) -> bool:
+    """The numbers may follow a label of their own."""
+    syntax = Syntax(_find_delimiter([numbers], None))
+    labels, cells = (list(filter(None, syntax.split(line.text))) for line in (words, numbers))
+    return len(labels) >= max(len(cells) - 1, 2)
 
 
 def _find_delimiter(lines: list[Line], chosen: str | None) -> str:

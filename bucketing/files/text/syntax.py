@@ -70,6 +70,11 @@ class Syntax(NamedTuple):
         return [field.strip() for field in fields]
 
 
+def words_of(line: str) -> list[str]:
+    """For a line that may have any separator, such as a title or a damaged edge."""
+    return re.findall(r'[^\s,;|"]+', line)
+
+
 def starts_with_integers(fields: Sequence[str]) -> bool:
     return len(fields) >= 2 and all(INTEGER.fullmatch(field) for field in fields[:2])
 

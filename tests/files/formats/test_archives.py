@@ -90,6 +90,14 @@ def test_a_suitesparse_problem(tmp_path):
     assert sorted(edges_of(read_graph(tmp_path / "a.mat"))) == EDGES
 
 
+def test_damage_that_crashes_scipy_is_an_error(tmp_path):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"edges": PAIRS.astype(float)})
+    doubles = b"\x09\0\0\0\x30\0\0\0"  # The type and the size of the six ids.
+    path.write_bytes(path.read_bytes().replace(doubles, b"\x00" + doubles[1:]))
+    with pytest.raises(ValueError, match="MATLAB data is truncated or damaged"):
+        read_graph(path)
+
+
 def test_a_declared_size_is_checked(tmp_path):
     np.savez(tmp_path / "a.npz", **csr_parts("adj_", scipy.sparse.csr_array((1, 10**10))))
     with pytest.raises(ValueError, match="declares 10,000,000,000 nodes"):
