@@ -6,7 +6,7 @@ VERSIONS := ci/versions.txt
 
 GPU_PYTHON ?= 3.12
 
-.PHONY: demo test format test-oldest versions packages bench wheels
+.PHONY: demo test format test-oldest versions reference packages bench wheels
 
 demo: .venv/installed
 	$(BIN)/bucketing demo --backend numba
@@ -29,12 +29,16 @@ versions:
 	$(BIN)/python -m pip freeze --exclude-editable \
 		| sed -E -e '/^(cuda-bindings|cuda-toolkit|nvidia-|triton)/d' -e 's/\+.*//' > $(VERSIONS)
 
+reference: .venv/installed-dev
+	$(BIN)/python ci/reference > docs/reference.md
+
 packages: .venv/installed-dev
 	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench cpu reading startup commands reducing reducers lstm-memory \
-		computation distributed scaling cuda-kernels cuda-counts --chart docs/speed.png
+	$(BIN)/python -m bench layers aggregating shapes cpu building reducing lstm-memory \
+		reading startup commands computation distributed scaling cuda-kernels cuda-counts \
+		--chart docs/speed.png --tables docs/tables.md
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.
 wheels: .venv/installed

@@ -56,6 +56,7 @@ SHAPES = {
     "shared low bits": lambda *job: power_law(*job) << 32,
     "shared high bits": lambda *job: power_law(*job) + 2**62,
     "one outlier": outlier,
+    "a hub among scattered": lambda *job: one_hub(*job) * SCATTER & 2**62 - 1,
 }
 
 
@@ -73,15 +74,15 @@ class Workload(NamedTuple):
 
     @property
     def label(self):
-        parts = [
-            self.shape,
-            "grouping" * (self.job == "group"),
-            self.dtype * (self.dtype != "int64"),
-            f"{self.listed:,} recv_ids" * (self.listed > 0),
-            self.library * (self.library != "numpy"),
-            "shuffled msg_ids" * self.shuffled_ids,
-        ]
-        return ", ".join(filter(None, parts))
+        parts = {
+            self.shape: True,
+            "grouping": self.job == "group",
+            self.dtype: self.dtype != "int64",
+            f"{self.listed:,} recv_ids": self.listed > 0,
+            self.library: self.library != "numpy",
+            "shuffled msg_ids": self.shuffled_ids,
+        }
+        return ", ".join(part for part, applies in parts.items() if applies)
 
     def arguments(self, xp=np):
         """For `degree_bucketing` or `group_edge_by_node_degree`."""

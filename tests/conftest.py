@@ -131,7 +131,7 @@ LIBRARIES = {
 
 @pytest.fixture(
     params=[
-        pytest.param(name, marks=[pytest.mark.gpu] * (name in ("cupy", "torch on cuda")))
+        pytest.param(name, marks=pytest.mark.gpu if name in ("cupy", "torch on cuda") else ())
         for name in LIBRARIES
     ]
 )

@@ -1,13 +1,16 @@
 """The direction of imports, and the examples in the docs."""
 
 import ast
+import collections
 import graphlib
 import importlib.util
 import re
+import sys
+from types import ModuleType
 
 import pytest
 
-from .processes import ROOT
+from .processes import ROOT, run_python
 
 # Each may import only from those before it.
 LAYERS = [
@@ -66,10 +69,15 @@ def test_no_modules_import_each_other():
     assert order.index("bucketing_kernels.cpu.scheduler") < order.index("bucketing.command.app")
 
 
+def python_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
 EXAMPLES = [
     pytest.param(code, id=page.name)
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    for code in python_in(page)
+    if page.name != "walkthrough.md"
 ]
 
 
@@ -77,4 +85,28 @@ EXAMPLES = [
 def test_the_examples_in_the_docs_hold(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert " in code
-    exec(code, {"__name__": "example"})
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))  # PyG looks it up.
+    exec(code, vars(module))
+
+
+def test_the_walk_through_holds_on_the_real_file(data, command, tmp_path):
+    page = ROOT / "docs" / "walkthrough.md"
+    (tmp_path / "cora.cites").symlink_to(data / "edges" / "cora.cites")
+    for line in re.findall(r"^bucketing (.*)", page.read_text(), re.MULTILINE):
+        assert command(*line.split()).error == 0
+    exec("\n".join(python_in(page)), {"__name__": "example"})
+
+
+@pytest.mark.needs_dev_tools
+def test_the_reference_is_up_to_date():
+    finished = run_python(ROOT / "ci" / "reference")
+    assert finished.stdout == (ROOT / "docs" / "reference.md").read_text(), "run make reference"
+
+
+def test_no_module_or_class_shares_its_name():
+    paths = [*(ROOT / "bucketing").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]
+    names = [path.name for path in paths if path.name != "__init__.py"]
+    names += [
+        name for path in paths for name in re.findall(r"^class [A-Z]\w*", path.read_text(), re.M)
+    ]
+    assert [name for name, count in collections.Counter(names).items() if count > 1] == []

@@ -8,13 +8,13 @@ except ImportError as error:
 
 from ..reducing.schedule import Schedule
 from .aggregation import BucketAggregation
-from .fusion import Fusion, fuse, fusion_report
+from .fusion import Fusion as Fusion  # Pickles of fused models name it.
+from .fusion import fuse, fusion_report
 from .recurrent import GRUAggregation, LSTMAggregation
 from .recurrent import LastState as _LastState  # noqa: F401  The name in the pickles of 0.2.0.
 
 __all__ = [
     "BucketAggregation",
-    "Fusion",
     "GRUAggregation",
     "LSTMAggregation",
     "fuse",

@@ -75,7 +75,7 @@ def _fusion_of(layer: MessagePassing) -> Fusion | None:
 
 
 class Fusion:
-    """What `fuse` attaches to one layer. It is public only because pickles name it."""
+    """What `fuse` attaches to one layer."""
 
     __module__ = "bucketing.pyg"
 

@@ -10,6 +10,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from bucketing import Schedule, reducers
 from bucketing.pyg import BucketAggregation, LSTMAggregation, fuse, fusion, fusion_report
+from examples import robust_gcn
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sparse ")
 
@@ -308,3 +309,10 @@ def test_under_autocast(place, x, edge_index):
     with torch.autocast(place):
         ours, theirs = fuse(copy.deepcopy(plain))(x, edge_index), plain(x, edge_index)
     torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
+
+
+def test_the_robust_example_learns_as_plain_pyg_does(data):
+    results = robust_gcn.compare(data / "edges" / "cora.cites", epochs=15)
+    accuracy = {key: accuracy for key, (accuracy, _) in results.items()}
+    assert accuracy["median", "fused"] == pytest.approx(accuracy["median", "plain"], abs=0.02)
+    assert accuracy["median", "fused"] > accuracy["mean", "fused"]

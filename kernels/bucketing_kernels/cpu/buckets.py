@@ -135,6 +135,9 @@ class Plan(NamedTuple):
     cursors: Ids
     """One row for each chunk."""
 
+    def ordering(self, columns: tuple[Ids, ...]) -> Ordering[Ids]:
+        return Ordering(self.degrees, self.nodes, self.node_counts, self.edge_counts, columns)
+
 
 def plan_buckets(
     chunks: list[Numbers], occurs: Numbers, largest: int, dtype: np.dtype[Any]

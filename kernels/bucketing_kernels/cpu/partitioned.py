@@ -24,7 +24,7 @@ PREFETCH_LINES = 1 << 15
 STRIDE, LINES_PER_STRIDE = 64, 10  # 64 edges fill 8 lines.
 
 
-class Share(NamedTuple):
+class PartShare(NamedTuple):
     """One task: the edges that some parts have in some tiles."""
 
     chunk: int
@@ -57,9 +57,13 @@ def order_dense(
     def order_column(packed: Packed) -> Numbers:
         column = np.empty(len(keys), dtype)
 
-        def place(share: Share) -> None:
+        def place(share: PartShare) -> None:
             earlier = share.counts[0] if share.tiles[0] else states[0, :0]
-            _place(*packed[:3], *share[:3], states, low, plan, earlier, column)
+            words, offsets, tile_bases, _ = packed
+            chunk, parts, tiles, _ = share
+            _place(
+                words, offsets, tile_bases, chunk, parts, tiles, states, low, plan, earlier, column
+            )
 
         run_tasks(place, shares)
         if packed.left_out is not None:
@@ -69,12 +73,12 @@ def order_dense(
     columns = [order_column(packed)]
     del packed  # The next column's words take over its memory.
     columns += [order_column(pack(keys, low, shift, parts, other)) for other in payloads[1:]]
-    return Ordering(*plan[:4], tuple(columns))
+    return plan.ordering(tuple(columns))
 
 
 def _share_out(
     offsets: Ids, part_edges: Numbers, states: Numbers
-) -> tuple[list[tuple[int, int]], list[Share]]:
+) -> tuple[list[tuple[int, int]], list[PartShare]]:
     """Cut the parts into chunks of about equal work, and each heavy part into ranges of tiles."""
     parts, width = states.shape
     work = np.cumsum(part_edges + width)
@@ -92,17 +96,17 @@ def _share_out(
             tile_cuts.update(np.searchsorted(edges, np.arange(fair, edges[-1], fair)).tolist())
         for tiles in pairwise([*sorted(tile_cuts), len(offsets)]):
             counts = np.zeros_like(states[:1]) if tiles[0] else states[first:last]
-            shares.append(Share(chunk, (first, last), tiles, counts))
+            shares.append(PartShare(chunk, (first, last), tiles, counts))
     return chunks, shares
 
 
-def _count_edges(packed: Packed, shares: list[Share], states: Numbers, occurs: Numbers) -> int:
+def _count_edges(packed: Packed, shares: list[PartShare], states: Numbers, occurs: Numbers) -> int:
     """Complete `states` and `occurs`, and return the largest degree.
 
     Private counters end up holding the edges that each node has in earlier shares of its part.
     """
 
-    def count(share: Share) -> int:
+    def count(share: PartShare) -> int:
         return _count(packed.words, packed.offsets, share.parts, share.tiles, share.counts, occurs)
 
     largest = max(run_tasks(count, shares))

@@ -65,7 +65,7 @@ def order_dense(
         run_ranges(partial(_move, keys, low, firsts, payload, column), len(keys), GRAIN)
         return column
 
-    return Ordering(*plan[:4], tuple(map(order_column, payloads)))
+    return plan.ordering(tuple(map(order_column, payloads)))
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from bucketing import Schedule, reducers
+from bucketing import Schedule, read_graph, reducers
 
 from ..reducer_cases import TWINS
 from .test_torch import attend, attend_in_loops
@@ -107,3 +107,29 @@ def test_a_capacity_gives_one_shape(random):
     ):
         with pytest.raises(ValueError, match=f"has {message}, but the capacity"):
             Schedule(index).padded(capacity=capacity)
+
+
+def test_a_hundred_minibatches_of_pubmed_have_one_shape(data, random):
+    path = data / "edges" / "Pubmed-Diabetes.DIRECTED.cites.tab.gz"
+    graph = read_graph(path, source=1, target=3).undirected()
+    (src, dst), shapes = graph.positions(), set()
+    degrees = np.bincount(dst)
+
+    def minibatch():
+        nodes, schedules = np.sort(random.choice(len(graph.nodes), 256, replace=False)), []
+        for fan_out in (25, 10):
+            is_drawn = np.isin(dst, nodes) & (random.random(len(dst)) * degrees[dst] < fan_out)
+            schedules.append(Schedule(np.searchsorted(nodes, dst[is_drawn]), len(nodes)))
+            nodes = np.union1d(nodes, src[is_drawn])
+        return schedules
+
+    capacities = list(
+        map(Schedule.capacity_of, zip(*(minibatch() for _ in range(20)), strict=True))
+    )
+    for _ in range(100):
+        padded = [
+            own.padded(capacity=room) for own, room in zip(minibatch(), capacities, strict=True)
+        ]
+        leaves, structure = jax.tree.flatten(padded)
+        shapes.add((structure, *(leaf.shape for leaf in leaves)))
+    assert len(shapes) == 1
