@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from functools import partial
 
 from ..files.declarations import Declarations
 from ..files.questions import header_or_not, question
@@ -64,23 +65,32 @@ def _check_declared_edges(declared: dict[str, int], files: dict[str, list[Piece]
         later_rows = 0
 
 
+def _highest(pieces: list[Piece], options: Options, with_first_row: bool) -> tuple[int, int]:
+    """The highest source and the highest destination."""
+    rows = [piece.later_highest for piece in pieces if piece.later_highest]
+    rows += [piece.first_row for piece in pieces[0 if with_first_row else 1 :]]
+    keys, others = (max(row[column] for row in rows) for column in (0, 1))
+    return (keys, others) if options.by == "src" else (others, keys)
+
+
 def _check_first_rows(
     outlines: dict[str, Outline], files: dict[str, list[Piece]], options: Options
 ) -> None:
     """The rules of one file in memory. Counts may be those of their own file, or of all files."""
     pieces = [piece for own in files.values() for piece in own]
-    if not pieces:
-        return
-    keys, others = (max(piece.bounds[column][1] for piece in pieces) for column in (0, 1))
-    highest = (keys, others) if options.by == "src" else (others, keys)
+    rows = sum(piece.rows for piece in pieces)
     zeros_and_ones = sum(piece.zeros_and_ones for piece in pieces)
-    whole = Tally(sum(piece.rows for piece in pieces), lambda: highest, lambda: zeros_and_ones)
     for name, outline in outlines.items():
-        own = whole._replace(rows=sum(piece.rows for piece in files[name]))
-        with faults_of(name):
-            check_integer_rows(outline, options, own)
-            if own.rows:
-                check_integer_rows(dataclasses.replace(outline, titles=[]), options, whole)
+        if own := files[name]:
+            # Only the first file can speak for all, and a later one for itself.
+            is_first = own[0] is pieces[0]
+            highest = partial(_highest, own, options)
+            tally = Tally(sum(piece.rows for piece in own), highest, lambda: zeros_and_ones)
+            whole = tally._replace(rows=rows, highest=partial(_highest, pieces, options))
+            with faults_of(name):
+                check_integer_rows(outline, options, tally)
+                if is_first:
+                    check_integer_rows(dataclasses.replace(outline, titles=[]), options, whole)
 
     unnamed = [name for name, own in outlines.items() if own.header is None and files[name]]
     first_rows = {files[name][0].first_row for name in unnamed}

@@ -50,6 +50,8 @@ class Piece(NamedTuple):
     is_wide: bool
     """Whether a column had a type that makes the results int64."""
     first_row: tuple[int, ...]
+    later_highest: tuple[int, ...]
+    """The highest id of each column below the first row, if there is a second."""
     zeros_and_ones: int
     """How many ends are 0 or 1."""
 
@@ -118,7 +120,10 @@ def _regrouped(chunks: Iterator[IdColumns], rows: int) -> Iterator[list[Ids]]:
 
 
 def _write_piece(context: Context, name: str, kind: PieceKind, columns: Sequence[Ids]) -> Piece:
-    bounds = tuple((int(column.min()), int(column.max())) for column in columns)
+    first_row = tuple(int(column[0]) for column in columns)
+    later_highest = tuple(int(column[1:].max()) for column in columns if len(column) > 1)
+    highest = map(max, first_row, later_highest or first_row)
+    bounds = tuple(zip((int(column.min()) for column in columns), highest, strict=True))
     is_wide = not all(np.can_cast(column.dtype, np.int32) for column in columns)
     # A schedule needs the other ends only to check them.
     kept = [at for at in range(len(columns)) if at != 1 or context.job == "group"]
@@ -134,7 +139,6 @@ def _write_piece(context: Context, name: str, kind: PieceKind, columns: Sequence
         keys = keys[
             random.integers(len(keys), size=random.binomial(len(keys), context.sample_rate))
         ]
-    first_row = tuple(int(column[0]) for column in columns)
     may_have_them = kind == "edges" and min(bounds[0][0], bounds[1][0]) <= 1
     return Piece(
         name=name,
@@ -145,6 +149,7 @@ def _write_piece(context: Context, name: str, kind: PieceKind, columns: Sequence
         bounds=bounds,
         is_wide=is_wide,
         first_row=first_row,
+        later_highest=later_highest,
         zeros_and_ones=count_zeros_and_ones(columns[0], columns[1]) if may_have_them else 0,
     )
 

@@ -73,6 +73,8 @@ def _dense_reading(array: Rows, options: ReadOptions) -> Reading:
 
 
 def _has_an_edge_in_each_column(array: Rows, options: ReadOptions) -> bool:
+    if options.format == "edge-index" and len(array) != 2 and not options.has_both_ends:
+        raise ValueError(f"an edge index has 2 rows, but this has {len(array):,}: correct `format`")
     if options.format is not None:
         return options.format == "edge-index"
     rows, columns = array.shape

@@ -226,6 +226,7 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
             "declares that its ids are text",
         ),
         ("0 1\n", {"edge_width": 4}, "`edge_width` does not apply to text files"),
+        ("3 9\n1 2\n2 8\n8 1\n", {"by": "src", "partition_edges": 2}, "line 1 may hold counts"),
         ("0,1\n5,6\n6,7\n", {}, "line 1 may number the columns"),
         ("0 1 2 3\n1 0\n2 0\n3 0\n", {}, "`format='adjacency'`"),
         ("0 1 2 3\n1 2 3 0\n", {}, "`format='edge-index'`"),

@@ -88,6 +88,12 @@ FILES = {
         {"header": True},
         [(1, 2), (2, 3), (3, 1), (1, 3)],
     ),
+    "edges before nodes": ("3 9\n1 2\n2 8\n8 1\n", {"header": True}, pairs("12 28 81")),
+    "counts of undirected edges": (
+        "3 2\n1 2\n2 1\n2 3\n3 2\n",
+        {"header": True},
+        pairs("12 21 23 32"),
+    ),
     "loop": ("3 3\n0 1\n0 2\n1 2\n", {"header": False}, [(3, 3), (0, 1), (0, 2), (1, 2)]),
     "unusual header": (
         "Mentor,Mentee\nAnn,Bob\nCy,Di\n",

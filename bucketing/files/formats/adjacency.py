@@ -1,5 +1,8 @@
 """An adjacency list: each row is a node, and then the nodes that it points to."""
 
+import itertools
+import re
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -16,6 +19,8 @@ from ..text.doubts import spelling_notes
 from ..text.fields import FieldRows
 from ..text.row_stream import RowsOfIds, RowStream, read_rows_of_ids
 from ..text.syntax import INTEGER, NUMBER
+
+LIST_SYNTAX = re.compile(r"[-=]>|[-:=]|[\d :]*[\[{(][\d,\]})]*")
 
 
 def read_adjacency(file: InputFile, options: ReadOptions) -> Reading:
@@ -55,6 +60,11 @@ def _tidy(rows: FieldRows, has_colons: bool) -> FieldRows:
 def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
     """Text that may be a header, or lists and weights in another syntax, must not become nodes."""
     names, options = np.asarray(rows.names), stream.options
+    if not options.text_ids and (marks := next(filter(LIST_SYNTAX.fullmatch, names), None)):
+        raise ValueError(
+            f"it has {marks[:60]!r} among its names: remove the arrows or brackets from each row "
+            "or, if that is a name, give `text_ids=True`"
+        )
     first_row, rest = rows.ids[: rows.lengths[0]], rows.ids[rows.lengths[0] :]
     may_be_header = options.header is None and len(rest) > 0
     has_number = any(map(NUMBER.fullmatch, names[first_row]))
@@ -64,16 +74,10 @@ def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
             (line.text for line in stream.first_lines),
             header_or_not("is a title or a header", "a node and its neighbours"),
         )
-    if not options.text_ids and not options.two_mode:
-        if all(map(INTEGER.fullmatch, names[heads])):
-            stray = [name for name in names if not INTEGER.fullmatch(name)]
-            if stray:
-                raise ValueError(
-                    f"each row begins with an integer, but {stray[0][:60]!r} is none: put the same "
-                    "separator between all ids or, if that is a name, give `text_ids=True`"
-                )
-        if punctuation := [name for name in names if name in ("->", "=>", "-", ":", "=")]:
-            raise ValueError(
-                f"it has {punctuation[0]!r} among its names: remove it from each row or, if it is "
-                "a name, give `text_ids=True`"
-            )
+    if options.text_ids or options.two_mode or not all(map(INTEGER.fullmatch, names[heads])):
+        return
+    if stray := next(itertools.filterfalse(INTEGER.fullmatch, names), None):
+        raise ValueError(
+            f"each row begins with an integer, but {stray[:60]!r} is none: put the same separator "
+            "between all ids or, if that is a name, give `text_ids=True`"
+        )

@@ -27,6 +27,7 @@ from ..text.syntax import NUMBER, SPREADSHEET_ERRORS, Syntax
 ZERO = ord("0")
 NAMES_THE_ROWS = re.compile(r"(?i)|id|name|node|label|index")
 NO_LABEL = re.compile(r"(?i)[-+]?(nan?|inf)")
+NOT_UTF_8 = "a label is not UTF-8: name the encoding with `encoding`"
 
 
 class MatrixFrame(NamedTuple):
@@ -87,6 +88,8 @@ def _is_label(field: str) -> bool:
 def _fields(stream: RowStream, row: int) -> list[str]:
     """Those of one of the first rows, without empty ones at its end."""
     line = stream.first_lines[min(row, len(stream.first_lines) - 1)]
+    if "\ufffd" in line.text:
+        raise ValueError(NOT_UTF_8)
     fields = stream.syntax.split(line.text)
     while fields and not fields[-1]:
         fields.pop()
@@ -99,7 +102,8 @@ def _find_frame(stream: RowStream) -> MatrixFrame:
     has_header = stream.options.header
     if has_header is None:
         has_labels = any(field and _is_label(field) for field in first[1:])
-        has_header = has_labels or bool(NAMES_THE_ROWS.fullmatch(first[0]))
+        lacks_corner = len(second) == len(first) + 1 and len(first) > 2 and _counts_up(first)
+        has_header = has_labels or lacks_corner or bool(NAMES_THE_ROWS.fullmatch(first[0]))
     if not has_header:
         has_row_labels = _is_label(first[0])
         if has_row_labels and not _is_label(second[0]) and stream.options.header is None:
@@ -197,7 +201,7 @@ def _read_cells(rows: FieldRows, frame: MatrixFrame, keeps_values: bool) -> Cell
     try:
         row_labels = rows.take(starts).to_pylist() if labels else []
     except UnicodeDecodeError:
-        raise ValueError("a label is not UTF-8: name the encoding with `encoding`") from None
+        raise ValueError(NOT_UTF_8) from None
     has_weights = bool((values != 1).any())
     kept = values if keeps_values else None
     return Cells(degrees, columns.astype(np.int32), kept, row_labels, has_weights)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 1 << 30  # NetworkX takes tens of times as much memory.
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 GML_START = re.compile(r"^\s*graph\s*\[", re.MULTILINE)
+GRAPHML_ROOT = b'<graphml xmlns="http://graphml.graphdrawing.org/xmlns">'
 REMEDY = "correct it, or export an edge list as CSV"
 
 
@@ -51,6 +52,7 @@ def read_characters(file: InputFile, options: ReadOptions) -> str:
 
 def read_graphml(file: InputFile, options: ReadOptions) -> Reading:
     networkx, content = import_networkx("GraphML"), read_bytes(file)
+    content = content.replace(b"<graphml>", GRAPHML_ROOT, 1)  # Files written by hand leave it out.
     with damage_as("it cannot be read as GraphML", REMEDY):
         graphs = list(networkx.GraphMLReader(force_multigraph=True)(string=content))
         if len(graphs) != 1:
@@ -81,7 +83,8 @@ def networkx_reading(
     renamed = dict(zip(parsed, map(int, texts) if are_integers else texts, strict=True))
     if any(old != new for old, new in renamed.items()):
         parsed = import_networkx("it").relabel_nodes(parsed, renamed)
-    attributes = [data for *_, data in parsed.edges(data=True)]
+    defaults = parsed.graph.get("edge_default", {})  # NetworkX does not apply GraphML's.
+    attributes = [defaults | data for *_, data in parsed.edges(data=True)]
     graph = Graph.from_networkx(parsed, _features(attributes, options))
     notes: tuple[str, ...] = () if are_integers else (TEXT_IDS_NOTE,)
     if not parsed.is_directed():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from bucketing_kernels.ordering import Ids
 
-from ...tables.numbering import RowError
+from ...tables.numbering import RowError, first_row
 from ..questions import AS_ADJACENCY, AS_METIS, header_or_not, question
 from ..read_options import ReadOptions
 from .chunks import count_lines
@@ -27,8 +27,8 @@ class Tally(NamedTuple):
     """What the rules need to know of all rows of integers. The functions may take a pass."""
 
     rows: int
-    highest: Callable[[], tuple[int, int]]
-    """The highest source and the highest destination."""
+    highest: Callable[[bool], tuple[int, int]]
+    """The highest source and the highest destination, with the first row or without it."""
     zeros_and_ones: Callable[[], int]
     """How many ids are 0 or 1. Counting may stop once it is above 2."""
 
@@ -38,7 +38,11 @@ def tally_of(src: Ids, dst: Ids) -> Tally:
         in_first_rows = count_zeros_and_ones(src[:10_000], dst[:10_000])
         return in_first_rows if in_first_rows > 2 else count_zeros_and_ones(src, dst)
 
-    return Tally(len(src), lambda: (int(src.max()), int(dst.max())), zeros_and_ones)
+    def highest(with_first_row: bool) -> tuple[int, int]:
+        start = 0 if with_first_row else 1
+        return int(src[start:].max()), int(dst[start:].max())
+
+    return Tally(len(src), highest, zeros_and_ones)
 
 
 def count_zeros_and_ones(src: Ids, dst: Ids) -> int:
@@ -50,15 +54,28 @@ def _integers(words: list[str]) -> list[int] | None:
     return [int(word.strip('"')) for word in words] if are_integers else None
 
 
-def _are_counts(numbers: list[int], rows: int, tally: Tally) -> bool:
-    """Whether they fit the `rows` below them: as edges or nodes, as both, or as a matrix's size."""
+def _are_counts(numbers: list[int], tally: Tally, is_title: bool) -> bool:
+    """Whether a title's or the first row's numbers fit the rows below it."""
+    rows = tally.rows if is_title else tally.rows - 1
+
+    def counts_nodes(count: int) -> bool:
+        return count - max(tally.highest(is_title)) in (0, 1)
+
+    def counts_edges(count: int) -> bool:
+        """An undirected edge may be listed in both directions. A row or two fit by chance."""
+        return rows > 2 and rows in (count, 2 * count)
+
     match numbers:
         case [count]:
-            return count == rows or count - max(tally.highest()) in (0, 1)
-        case [nodes, edges]:
-            return edges == rows and nodes > 1
+            return count == rows or counts_nodes(count)
+        case [first, second]:
+            return (
+                (first > 1 and second == rows)
+                or (counts_edges(second) and counts_nodes(first))
+                or (counts_edges(first) and counts_nodes(second))
+            )
         case [height, width, entries] if entries == rows:
-            highest_src, highest_dst = tally.highest()
+            highest_src, highest_dst = tally.highest(is_title)
             return height >= highest_src and width >= highest_dst
     return False
 
@@ -70,21 +87,21 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
     for line in outline.titles:
         words = words_of(line.text)
         numbers = _integers(words)
-        is_counts = numbers is not None and _are_counts(numbers, tally.rows, tally)
+        is_counts = numbers is not None and _are_counts(numbers, tally, is_title=True)
         if not is_counts and all(map(NUMBER.fullmatch, words[:2])):
             raise _title_fault(line, outline, options)
-    if options.header is not None or tally.rows < 2 or outline.declared.is_konect:
+    is_declared = outline.declared.is_konect or outline.declared.edges == tally.rows
+    if options.header is not None or tally.rows < 2 or is_declared:
         return
     line = outline.first_lines[0]
     numbers = _integers([field for field in outline.syntax.split(line.text) if field]) or []
     shown = [own.text for own in outline.first_lines]
-    further_rows = tally.rows - 1
     if len(numbers) > 1 and any(
-        _are_counts(own, further_rows, tally) for own in (numbers, numbers[:2])
+        _are_counts(own, tally, is_title=False) for own in (numbers, numbers[:2])
     ):
         readings = header_or_not("holds counts")
         counts_from_one = not any("0" in words_of(text) for text in shown[1:])
-        if numbers[0] == further_rows and counts_from_one and options.format is None:
+        if numbers[0] == tally.rows - 1 and counts_from_one and options.format is None:
             readings |= AS_METIS
         raise question(f"line {line.number} may hold counts or an edge", shown, readings)
     is_numbered = numbers == list(range(outline.width)) and min(outline.ends) < 2
@@ -107,6 +124,14 @@ def check_text_rows(
 ) -> None:
     """Among text ids, a first row is an edge if one of its fields is a number or occurs again."""
     shown = [own.text for own in outline.first_lines]
+    if options.comments == "" and not options.text_ids:
+        is_prose = np.array([re.match(r"[#%]( |$)", name) is not None for name in names], bool)
+        if is_prose.any():
+            raise RowError(
+                first_row(src, dst, is_prose),
+                "looks like a comment, though comments are off: remove it or, if it is an edge, "
+                "give `text_ids=True`",
+            )
     if outline.is_header_guessed:
         header = [" ".join(outline.header)] if outline.header else []
         cause = f"line {outline.skipped_lines} may be a header or an edge"
@@ -144,6 +169,8 @@ def spelling_notes(names: NDArray[np.object_]) -> list[str]:
 
 def tight_comments(chunk: bytes, syntax: Syntax) -> Iterator[Line]:
     """Those with no blank after their mark, numbered from 0."""
+    if not syntax.comments:
+        return
     number, counted = 0, 0
     for match in re.finditer(rf"[{re.escape(syntax.comments)}][^\0-/][^\r\n]*".encode(), chunk):
         start = match.start()

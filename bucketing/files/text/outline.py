@@ -196,10 +196,9 @@ def _fit_header(
             "remove the names that have no column"
         )
     ends = named_ends(header)
-    is_by_position = options.has_both_ends and not any(
-        map(is_name, (options.source, options.target, *options.feature_columns))
-    )
-    if len(header) == width - 1 and not is_by_position and _may_number_its_rows(edges, ends):
+    if len(header) == width - 1 and _may_number_its_rows(edges, ends):
+        if options.has_both_ends and not any(map(is_name, (options.source, options.target))):
+            return [str(at) for at in range(width)]  # The names may belong to other columns.
         first, second = ends or (0, 1)
         raise question(
             f"the header on line {line} has {len(header)} columns, but the rows have {width}",
@@ -209,8 +208,6 @@ def _fit_header(
                 "the first has none, as in R": f"`source={first + 1}` and `target={second + 1}`",
             },
         )
-    if len(header) < width and is_by_position:
-        return [str(at) for at in range(width)]  # The names may belong to other columns.
     return header + [""] * (width - len(header))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,9 +24,11 @@ from ..questions import (
 from ..read_options import ReadOptions
 from .fields import plain_integers, split_fields
 from .header import Fields
+from .id_kinds import SAVETXT, WHOLE_WITH_POINT
 from .syntax import INTEGER, NUMBER, Line, Syntax, starts_with_integers
 
 MAX_COLUMNS_COMPARED = 32
+WHOLE_NUMBER = re.compile(rf"{INTEGER.pattern}|{WHOLE_WITH_POINT}|{SAVETXT}")
 IF_TWO_SIDES = "Add `two_mode=True` if the two ends are numbered apart, as users and items are."
 
 
@@ -58,11 +61,13 @@ def check_shape(table: TableStart, options: ReadOptions) -> None:
     elif 2 * sum(map(starts_with_integers, table.rows)) < len(table.rows):
         readings = AS_CHOSEN_COLUMNS | layouts
     else:
-        rival = _rival_ends(table)
-        if rival is None and not _must_ask(table, layouts):
+        must_ask = _must_ask(table, layouts)
+        rival = None if must_ask else _rival_ends(table)
+        if not must_ask and rival is None:
             return
         readings = _as_ends(0, 1) | (_as_ends(*rival) if rival else {}) | layouts
-        if may_be_other and _are_integers(table.rows):
+        have_repeats = any(len(set(own[1:])) < len(own) - 1 for own in table.rows if all(own))
+        if may_be_other and _are_integers(table.rows) and not have_repeats:
             readings |= AS_ADJACENCY
     if readings:
         cause = f"it is unclear which of the {table.width:,} columns are the ends of an edge"
@@ -110,16 +115,21 @@ def _other_layouts(table: TableStart) -> dict[str, str]:
     layouts: dict[str, str] = {}
     cells = [field for fields in rows[table.header is None :] for field in fields[1:] if field]
     is_about_square = abs(len(rows) - table.width) <= 1 or _may_go_on_to_a_square(table)
-    if cells and all(map(NUMBER.fullmatch, cells)) and (is_about_square or _are_bits(cells)):
+    if not cells or not all(map(NUMBER.fullmatch, cells)):
+        return layouts
+    zeros = sum(not field.strip("0.e+") for field in cells)
+    if is_about_square or _are_bits(cells) or 2 * zeros > len(cells):
         layouts |= AS_MATRIX
-    if len(rows) == 2 and table.is_whole and _are_integers(rows):
+    is_numbered = [field for field in rows[0] if field][:4] == ["0", "1", "2", "3"]
+    has_two_rows = len(rows) == 2 or (len(rows) == 3 and is_numbered)
+    if has_two_rows and table.is_whole and all(map(WHOLE_NUMBER.fullmatch, cells)):
         layouts |= AS_EDGE_INDEX
     return layouts
 
 
 def _must_ask(table: TableStart, layouts: dict[str, str]) -> bool:
     """Some shapes are worth a question even where columns 0 and 1 look like the ends."""
-    if AS_EDGE_INDEX.items() <= layouts.items():
+    if AS_EDGE_INDEX.items() <= layouts.items() and _are_integers(table.rows):
         return True
     if not layouts:
         return False

@@ -64,6 +64,14 @@ def test_faults_are_named(read, content, options, message):
         read(content, **options)
 
 
+def test_an_attribute_s_default(read):
+    content = """<?xml version="1.0"?><graphml>
+        <key id="w" for="edge" attr.name="weight" attr.type="double"><default>1.5</default></key>
+        <graph edgedefault="directed"><node id="a"/><node id="b"/><edge source="a" target="b"/>
+        <edge source="b" target="a"><data key="w">4</data></edge></graph></graphml>"""
+    assert read(content, features="weight").edge_features.tolist() == [[1.5], [4]]
+
+
 def test_without_networkx(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "networkx", None)
     with pytest.raises(ImportError, match="Pajek needs NetworkX: pip install networkx"):

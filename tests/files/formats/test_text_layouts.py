@@ -46,6 +46,17 @@ def test_forms_of_each_layout(read, layout, content, expected):
     assert edges_of(read(content, format=layout)) == expected
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_an_edge_index_from_pandas(read, index):
+    content = pd.DataFrame([[5, 5, 7, 8], [6, 7, 6, 5]]).to_csv(index=index)
+    with pytest.raises(ValueError, match="give `format='edge-index'`"):
+        read(content)
+    with pytest.raises(ValueError, match="give `header=True`"):
+        read(content, format="edge-index")
+    graph = read(content, format="edge-index", header=True)
+    assert edges_of(graph) == [(5, 6), (5, 7), (7, 6), (8, 5)]
+
+
 def test_nodes_without_edges_are_kept(read):
     assert read("0 1\n7\n", format="adjacency").nodes.tolist() == [0, 1, 7]
     assert read("a b\nc\nb a\n", format="adjacency").names.tolist() == ["a", "b", "c"]
@@ -117,6 +128,7 @@ def test_rows_beyond_the_limit_for_edges(read, random, monkeypatch):
         ("adjacency", "a b\n#tag a b\n", "line 2 may be a comment or an edge"),
         ("adjacency", "1 2:5 3:7\n2 1:5\n", "'2:5' is none"),
         ("adjacency", "a -> b\nb -> c\n", "'->' among its names"),
+        ("adjacency", "0 [1, 2]\n1 [2]\n", "remove the arrows or brackets"),
         ("adjacency", 'a,b\nb,"c\n', "line 2 opens a quote"),
         ("matrix", "0,1,1\n1,0\n1,1,0\n", "line 2 has 2 columns where the first row has 3"),
         ("matrix", "0,1,1\n1,,0\n1,1,0\n", "line 2 has an empty cell"),

@@ -216,6 +216,7 @@ def test_declared_nodes(read):
         ("1,2\n#NV,3\n2,3\n", {}, "line 2 may be a comment or an edge from '#NV': correct it"),
         ("source,target\n1,2\n2,3\n3,1\nTotal,3\n", {}, "line 5 .*text among rows of integers"),
         ("1.0000000e+00 2.0000000e+00\n1.2345679e+08 2.0000000e+00\n", {}, "line 2 .*rounded"),
+        ("#a #b\n# note\n#b #a\n", {"comments": ""}, "line 2 looks like a comment"),
         ("1,2\n", {"delimiter": "to"}, "`delimiter` must be marks"),
         ("source,target\na,b\nsource,target\n", {}, "line 3 repeats the header"),
         ("a,b\n#b,c\n", {}, "line 2 may be a comment or an edge from '#b'"),
