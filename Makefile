@@ -36,8 +36,8 @@ packages: .venv/installed-dev
 	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench layers aggregating shapes cpu building reducing lstm-memory \
-		reading startup commands computation distributed scaling cuda-kernels cuda-counts \
+	$(BIN)/python -m bench layers aggregating shapes interfaces cpu building reducing lstm-memory \
+		reading layouts startup commands computation distributed scaling \
 		--chart docs/speed.png --tables docs/tables.md
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import tables
 from .measuring import machine, print_table
 
 SUITES = {
@@ -17,6 +18,7 @@ SUITES = {
     "reducing": "reducing.run",
     "aggregating": "aggregating.run",
     "shapes": "aggregating.shapes",
+    "interfaces": "interfaces.run",
     "layers": "layers.run",
     "computation": "computation.run",
     "distributed": "distributed.run",
@@ -51,7 +53,8 @@ def main():
     parser.add_argument("--min-edges", type=float, default=0)
     parser.add_argument("--max-edges", type=float, default=1e9)
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the JSON files")
-    parser.add_argument("--chart", type=Path, help="draw the cpu suite in this file")
+    parser.add_argument("--chart", type=Path, help="draw the layers suite in this file")
+    parser.add_argument("--tables", type=Path, help="write all results in --out to this page")
     arguments = parser.parse_args()
     options = Options(arguments.only, arguments.min_edges, arguments.max_edges)
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -61,10 +64,12 @@ def main():
         rows = print_table(getattr(importlib.import_module(f"bench.{module}"), function)(options))
         report = json.dumps({"machine": about, "rows": rows}, indent=1)
         (arguments.out / f"{suite}.json").write_text(report)
-        if suite == "cpu" and arguments.chart:
+        if suite == "layers" and arguments.chart:
             from .chart import draw
 
             draw(rows, about, arguments.chart)
+    if arguments.tables:
+        tables.write(arguments.out, arguments.tables)
 
 
 main()

@@ -3,32 +3,23 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-COLOURS = {"ours": "#d1495b", "NumPy": "#00798c", "SciPy": "#66a182", "torch": "#edae49"}
+COLOURS = {"PyG": "#9aa5b1", "fused": "#d1495b"}
 
 
 def draw(rows, about, path):
-    rows = [row for row in rows if row["workload"] == "power law"]
-    edges = [row["edges"] for row in rows]
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    rows = [row for row in rows if row["graph"] == "large"][::-1]
+    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
     axes = figure.subplots()
-    for name, colour in COLOURS.items():
-        label = "bucketing" if name == "ours" else f"{name} recipe"
-        axes.loglog(
-            edges, [row["DGL"] / row[name] for row in rows], "o-", color=colour, label=label
-        )
-    for row in rows:
-        ratio = row["DGL / ours"]
-        place = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
-        axes.annotate(f"{ratio:.{ratio < 10:d}f}x", (row["edges"], ratio), **place)
-    axes.axhline(1, color="grey", linestyle="--", label="DGL's C++ scheduler")
-    axes.set_title(
-        f"degree_bucketing on power-law graphs, {about['threads']} cores of an {about['cpu']}"
-    )
-    axes.set(xlabel="edges", ylabel="times as fast as DGL")
+    for offset, (name, colour) in zip((0.2, -0.2), COLOURS.items(), strict=True):
+        places = [place + offset for place in range(len(rows))]
+        label = "plain PyG" if name == "PyG" else "after fuse(model)"
+        bars = axes.barh(places, [row[name] for row in rows], 0.38, color=colour, label=label)
+    axes.bar_label(bars, [f"{row['PyG / fused']:.1f}x as fast" for row in rows], padding=3, size=8)
+    axes.set_yticks(range(len(rows)), [row["layer"] for row in rows])
+    axes.set(xscale="log", xlabel="milliseconds, forward and backward (log scale)")
+    axes.set_title(f"One layer on a million edges, {about['threads']} cores of an {about['cpu']}")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.margins(y=0.12)
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right", ncols=2)
+    axes.legend(frameon=False, loc="upper right")
     figure.savefig(path, dpi=110)

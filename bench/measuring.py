@@ -1,5 +1,6 @@
 """Timing, memory and tables."""
 
+import itertools
 import os
 import platform
 import statistics
@@ -88,12 +89,19 @@ def cell(value):
     return f"{value:,}" if isinstance(value, int) else value or "-"
 
 
+def table_lines(rows):
+    """Dictionaries as a Markdown table."""
+    for place, row in enumerate(rows):
+        if place == 0:
+            yield f"| {' | '.join(row)} |"
+            yield f"|{'---|' * len(row)}"
+        yield f"| {' | '.join(map(cell, row.values()))} |"
+
+
 def print_table(rows):
-    """Print dictionaries as a Markdown table while they are measured, and return them."""
-    done = []
-    for row in rows:
-        if not done:
-            print(f"\n| {' | '.join(row)} |\n|{'---|' * len(row)}")
-        print(f"| {' | '.join(map(cell, row.values()))} |", flush=True)
-        done.append(row)
-    return done
+    """Print the rows while they are measured, and return them."""
+    shown, kept = itertools.tee(rows)
+    print()
+    for line in table_lines(shown):
+        print(line, flush=True)
+    return list(kept)

@@ -11,7 +11,7 @@ from .aggregation import BucketAggregation
 from .fusion import Fusion as Fusion  # Pickles of fused models name it.
 from .fusion import fuse, fusion_report
 from .recurrent import GRUAggregation, LSTMAggregation
-from .recurrent import LastState as _LastState  # noqa: F401  The name in the pickles of 0.2.0.
+from .recurrent import LastState as _LastState  # noqa: F401  Pickles name it.
 
 __all__ = [
     "BucketAggregation",

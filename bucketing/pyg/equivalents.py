@@ -101,8 +101,9 @@ def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> R
     """Unlike `reducers.quantile`, PyG's ranks NaN last and goes on."""
     qs = part._q if isinstance(part._q, (list, tuple)) else [part._q]
     # Reading the buffer would wait for a GPU.
-    is_same = ((part.q[:, 0] - part.q.new_tensor(qs)).abs() < 1e-6).all()
-    torch._assert_async(is_same, "q differs from the one that the aggregation was made with")
+    for place, q in enumerate(qs):
+        is_same = (part.q[place, 0] - q).abs() <= max(torch.finfo(part.q.dtype).eps, 1e-6)
+        torch._assert_async(is_same, "q differs from the one that the aggregation was made with")
     sides: list[Kind] = (
         [part.interpolation] if part.interpolation in ("lower", "higher") else ["lower", "higher"]
     )

@@ -15,6 +15,8 @@ MOST_STEPS = 32768
 class LastState(torch.nn.Module):  # type: ignore[misc]
     """Each direction's output after a node's last message, whatever padding follows that."""
 
+    __module__, __qualname__ = "bucketing.pyg", "_LastState"  # As pickles have always named it.
+
     def __init__(self, network: torch.nn.RNNBase) -> None:
         super().__init__()
         self.network = network

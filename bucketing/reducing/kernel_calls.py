@@ -212,6 +212,16 @@ def _reduce_backward_specs(
     return [_like(array) for array, is_wanted in wanted if is_wanted]
 
 
+def _softmax(target: Target[Array], arrays: Arrays) -> list[Array]:
+    scores, *layout = arrays
+    return [target.softmax(Layout(*layout), scores)]
+
+
+def _softmax_backward(target: Target[Array], arrays: Arrays) -> list[Array]:
+    shares, upstream, *layout = arrays
+    return [target.softmax_backward(Layout(*layout), shares, upstream)]
+
+
 def _run_loop(
     target: Target[Array], arrays: Arrays, loop: Loop, num_nodes: int, fill: float
 ) -> list[Array]:
@@ -298,13 +308,13 @@ REDUCE_BACKWARD = KernelCall(
 SOFTMAX = KernelCall(
     "softmax",
     "",
-    lambda target, arrays: [target.softmax(Layout(*arrays[1:]), arrays[0])],
+    _softmax,
     lambda arrays: [_like(arrays[0])],
 )
 SOFTMAX_BACKWARD = KernelCall(
     "softmax_backward",
     "",
-    lambda target, arrays: [target.softmax_backward(Layout(*arrays[2:]), arrays[0], arrays[1])],
+    _softmax_backward,
     lambda arrays: [_like(arrays[0])],
 )
 OPERATORS = (

@@ -212,6 +212,8 @@ def operations_for(array: object, name: str) -> Operations:
     if is_torch(array):
         return TORCH
     if isinstance(array, np.ndarray):
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise ValueError(f"{name} has masked entries, which would count: fill them first")
         return NUMPY
     if is_jax(array):
         return JAX

@@ -289,6 +289,17 @@ def test_one_full_graph_on_the_default_backend(place):
 
 
 @pytest.mark.needs_dev_tools
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_bucket_aggregation_compiles_whole(is_fixed, x, edge_index):
+    schedule = Schedule(edge_index[1], 30) if is_fixed else None
+    plain = nn.SAGEConv(8, 3, aggr=BucketAggregation(reducers.quantile(0.3), schedule, fill=2.5))
+    for model in (plain, fuse(copy.deepcopy(plain))):
+        torch.compiler.reset()
+        compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(x, edge_index), plain(x, edge_index))
+
+
+@pytest.mark.needs_dev_tools
 def test_an_exported_model_holds_for_any_graph(x, edge_index):
     plain, free = (
         nn.GraphConv(8, 3, aggr=BucketAggregation(reducers.median)),

@@ -165,6 +165,7 @@ def test_a_second_process_compiles_nothing():
     [
         (lambda s, x: s.reduce(reducers.softmax, x), TypeError, "pass it to group_apply"),
         (lambda s, x: s.group_apply(reducers.sum, x), TypeError, "pass it to reduce"),
+        (lambda s, x: s.reduce(reducers.sum, np.ma.masked_equal(x, 1)), ValueError, "masked"),
         (lambda s, x: s.reduce("mean", x), TypeError, "such as reducers.mean"),
         (lambda s, x: s.reduce(reducers.sum, x, edge_data=x), TypeError, "only messages"),
         (lambda s, x: s.reduce(reducers.sum, x, weights=x[:2, 0]), ValueError, "weights.*3 edges"),

@@ -1,4 +1,4 @@
-"""What 0.2.0 pickled must keep opening. The files beside this one are never written again."""
+"""What a release pickled must keep opening. The files beside this one are never written again."""
 
 import pickle
 from pathlib import Path
@@ -50,8 +50,16 @@ def test_reducers():
     assert found == [4, 3, 13, 4, 7.25]
 
 
-def test_models():
-    stored = torch.load(STORED / "models.pt", weights_only=False)
+def test_the_pickles_of_0_3_0():
+    stored = pickle.loads((STORED.with_name("pickles_0_3_0") / "plain.pickle").read_bytes())
+    results = stored["schedule"].reduce(stored["reducers"], np.array([1.0, 2, 4]))
+    assert [each.tolist() for each in results] == [[0, 5, 2], [0, 1.75, 2], [0, 4.5, 2]]
+    assert propagate(stored["levels"], reducers.sum, np.add, np.ones(3)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("folder", ["pickles_0_2_0", "pickles_0_3_0"])
+def test_models(folder):
+    stored = torch.load(STORED.with_name(folder) / "models.pt", weights_only=False)
     for model, expected in zip(stored["models"], stored["outputs"], strict=True):
         torch.testing.assert_close(model(stored["x"], stored["edge_index"]), expected)
 

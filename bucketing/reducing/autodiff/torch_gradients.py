@@ -43,11 +43,14 @@ def is_differentiated(tensors: Arrays) -> bool:
     return is_transformed() or has_tangent(tensors)
 
 
-def reduce(arrays: Arrays, *settings: Any) -> list[Tensor]:
-    """The operator `REDUCE`, with derivatives. It keeps what those need, whatever it is told."""
-    if is_differentiated(arrays[:2]):
-        return list(_Reduce.apply(_Settings(Reduction(*settings[:-1])), *arrays))
-    return call(REDUCE, arrays, *settings)
+def reduce(
+    arrays: Arrays, num_nodes: int, kinds: str, settings: Sequence[float], fill: float, keeps: bool
+) -> list[Tensor]:
+    """The operator `REDUCE`, with derivatives. It keeps what those need, whatever `keeps` says."""
+    (values, weights, *_), reduction = arrays, Reduction(num_nodes, kinds, settings, fill)
+    if is_differentiated([values, weights]):
+        return list(_Reduce.apply(_Settings(reduction), *arrays))
+    return call(REDUCE, arrays, *reduction, keeps)
 
 
 def softmax(arrays: Arrays) -> list[Tensor]:
@@ -93,7 +96,8 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         _, for_values, for_weights = context.needs_input_grad[:3]
         used = [at for at in range(len(settings)) if upstreams[at] is not None]
         of_values = of_weights = None
-        if used and is_differentiated([*inputs[:2], *upstreams]):
+        values, weights, *_ = inputs
+        if used and is_differentiated([values, weights, *upstreams]):
             of_values, of_weights = _EdgeByEdge(context).backward(upstreams)
         elif used:
             outputs = [*(upstreams[at] for at in used), degrees]
@@ -190,8 +194,9 @@ class _Softmax(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Tensor], shares: Tensor) -> None:
-        context.save_for_backward(shares, *inputs[1:])
-        context.save_for_forward(shares, *inputs[1:])
+        _, *layout = inputs
+        context.save_for_backward(shares, *layout)
+        context.save_for_forward(shares, *layout)
 
     @staticmethod
     def vmap(batch: Any, axes: Any, *arrays: Tensor) -> tuple[Tensor, int]:
