@@ -117,7 +117,7 @@ def convert(
     """Write a graph in another format."""
     check_outputs(file, out)
     edge_width, node_width = options.edge_width, options.node_width
-    given = format_named_by(Path(file))
+    given = None if options.format else format_named_by(Path(file))
     if given is None or "edge_width" not in given.options:  # The widths are for the output alone.
         options = dataclasses.replace(options, edge_width=DEFAULT_WIDTH, node_width=DEFAULT_WIDTH)
     dropped = ",".join(drop).split(",") if drop else []

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
 from pathlib import PurePath
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,10 +15,11 @@ from ..files.registry import (
     format_named_by,
     load_function,
 )
+from ..files.text.chunks import on_threads
 from ..tables.columns import named_ends
 from ..tables.frames import frame_columns, from_pandas
 from .listing import USE_A_PATTERN, Listing
-from .parts import Part, look_ahead
+from .parts import Part, look_at
 from .splits import (
     CHUNK_ROWS,
     NEEDS_INTEGERS,
@@ -29,6 +31,8 @@ from .splits import (
     faults_of,
     integer_column,
 )
+
+OPEN_AT_ONCE = 32  # On a remote store, an open mostly waits.
 
 Planner = Callable[[Part, Wanted], Input]
 
@@ -46,35 +50,42 @@ class DaskFrame(Protocol):
 
 def file_input(listing: Listing, wanted: Wanted) -> Input:
     """The files are parts of one table, whose columns the first one shows."""
-    parts: list[Input] = []
-    for name, opening in zip(listing.files, look_ahead(listing.system, listing.files), strict=True):
-        with faults_of(name):
-            file = opening.result()
-            is_all_there_is = not parts and name == listing.files[-1]
-            if not file.head and _may_be_empty(file) and not is_all_there_is:
-                continue
-            found = find_format(PurePath(name), file.head[:HEAD_BYTES], wanted.options.format)
-            if found.planner is None:
-                raise ValueError(
-                    f"{found.name} files cannot be read in parts: convert it to Parquet"
-                )
-            if not parts:
-                found.check_options(wanted.options)
-            plan: Planner = load_function(found.planner)
-            parts.append(part := plan(file, wanted))
-            if part.declared.text_ids:
-                raise ValueError(f"it declares that its ids are text, but {NEEDS_INTEGERS}")
-            if part.declared.two_mode and wanted.options.two_mode is False:
-                raise ValueError(DECLARES_TWO_SIDES)
-            _check_partition_keys(listing.partition_keys(name), part.columns, wanted.options)
-            _check_same_graph(part.declared, parts[0].declared)
-        wanted = wanted.after(parts[0].columns)
-    notes = parts[0].notes
+    names, first = iter(listing.files), None
+    while first is None:
+        first = _plan_file(listing, next(names), wanted, None)
+    plan_later = partial(_plan_file, listing, wanted=wanted.after(first.columns), first=first)
+    parts = [first, *filter(None, on_threads(plan_later, names, OPEN_AT_ONCE))]
+    notes = first.notes
     if len(listing.files) > 1:
-        first, last = (name[len(listing.root) + 1 :] for name in (listing.files[0], name))
-        notes = (f"{len(listing.files):,} files were read, from {first} to {last}", *notes)
+        start, end = (listing.files[at][len(listing.root) + 1 :] for at in (0, -1))
+        notes = (f"{len(listing.files):,} files were read, from {start} to {end}", *notes)
     splits = [split for part in parts for split in part.splits]
-    return Input(splits, parts[0].declared, notes=notes)
+    return Input(splits, first.declared, notes=notes)
+
+
+def _plan_file(listing: Listing, name: str, wanted: Wanted, first: Input | None) -> Input | None:
+    """None for an empty part, unless all are empty."""
+    options = wanted.options
+    with faults_of(name):
+        file = look_at(listing.system, name)
+        is_all_there_is = first is None and name == listing.files[-1]
+        if not file.head and _may_be_empty(file) and not is_all_there_is:
+            return None
+        found = find_format(PurePath(name), file.head[:HEAD_BYTES], options.format)
+        if found.planner is None:
+            raise ValueError(f"{found.name} files cannot be read in parts: convert it to Parquet")
+        if first is None:
+            found.check_options(options)
+        plan: Planner = load_function(found.planner)
+        part = plan(file, wanted)
+        if part.declared.text_ids:
+            raise ValueError(f"it declares that its ids are text, but {NEEDS_INTEGERS}")
+        if part.declared.two_mode and options.two_mode is False:
+            raise ValueError(DECLARES_TWO_SIDES)
+        _check_partition_keys(listing.partition_keys(name), part.columns, options)
+        if first is not None:
+            _check_same_graph(part.declared, first.declared)
+    return part
 
 
 def _may_be_empty(file: Part) -> bool:

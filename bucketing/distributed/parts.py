@@ -3,9 +3,7 @@
 import contextlib
 import io
 import os
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -14,7 +12,6 @@ from ..files.file_systems import FileSystem
 from ..files.input_file import compression_of
 
 HEAD_BYTES = 1 << 14
-OPEN_AT_ONCE = 32  # On a remote store, an open mostly waits.
 
 
 class Part(NamedTuple):
@@ -44,14 +41,3 @@ def look_at(system: FileSystem, name: str) -> Part:
             packed = io.BytesIO(head) if size == len(head) else file
             head = pa.input_stream(packed, compression=compression).read(HEAD_BYTES)
     return Part(system, name, size, compression, head)
-
-
-def look_ahead(system: FileSystem, names: Sequence[str]) -> Iterator[Future[Part]]:
-    """`look_at` for each name in order, while threads open the next ones."""
-    running: deque[Future[Part]] = deque()
-    with ThreadPoolExecutor(OPEN_AT_ONCE) as pool:
-        for name in names:
-            running.append(pool.submit(look_at, system, name))
-            if len(running) > 2 * OPEN_AT_ONCE:
-                yield running.popleft()
-        yield from running

@@ -74,9 +74,11 @@ def cut_into_chunks(
         yield bytes(rest) + b"\n"
 
 
-def on_threads(work: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
+def on_threads(
+    work: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int | None = None
+) -> Iterator[Result]:
     """The results in order, while threads work a few chunks ahead."""
-    threads = get_num_threads()
+    threads = threads or get_num_threads()
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for chunk in chunks:

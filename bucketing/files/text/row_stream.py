@@ -35,6 +35,7 @@ from .syntax import (
 
 MAX_ROW_BYTES = 1 << 28
 SAMPLE_CHARACTERS = 1 << 16
+CHARACTERS_COMPARED = 200
 DELIMITERS = ("\t", ";", ",", "|")
 
 Result = TypeVar("Result")
@@ -53,11 +54,7 @@ class RowStream:
         marks = comment_marks(options.comments)
         quiet = dataclasses.replace(options, progress=None)
         lines = sample_lines(read_chunks(file, quiet, MAX_ROW_BYTES), marks)[1]
-        titles = 0 if options.text_ids or options.header is False else _count_titles(lines)
-        if titles and (
-            options.header or (may_have_labels and _are_labels(*lines[titles - 1 :][:2]))
-        ):
-            titles -= 1
+        titles = _count_titles(lines, options, may_have_labels)
         self.notes = tuple(f"line {own.number} was taken for a title" for own in lines[:titles][:3])
         self._skipped_lines = lines[titles - 1].number if titles else 0
         lines = lines[titles:]
@@ -123,11 +120,23 @@ class RowStream:
                 raise comment_question(line, self.syntax)
 
 
-def _count_titles(lines: list[Line]) -> int:
-    """The first rows are titles if they hold no number, and all the rows below them do."""
-    has_number = [any(map(NUMBER.match, words_of(line.text[:200]))) for line in lines]
-    titles = has_number.index(True) if any(has_number) else 0
-    return titles if titles <= MAX_TITLE_ROWS and all(has_number[titles:]) else 0
+def _count_titles(lines: list[Line], options: ReadOptions, may_have_labels: bool) -> int:
+    """The first rows are titles if they hold no number, and two or more below them are numbers."""
+    words = [words_of(line.text[:CHARACTERS_COMPARED]) for line in lines]
+    have_numbers = [any(map(NUMBER.match, own)) for own in words]
+    titles = have_numbers.index(True) if any(have_numbers) else 0
+    if options.text_ids or options.header is False or not 0 < titles <= MAX_TITLE_ROWS:
+        return 0
+    if may_have_labels:
+        are_numbers = all(have_numbers[titles:])
+    else:
+        are_numbers = all(NUMBER.match(word) for own in words[titles:] for word in own[:2])
+    if not are_numbers or len(lines) - titles < 2:
+        return 0
+    is_header = options.header or (
+        may_have_labels and _are_labels(lines[titles - 1], lines[titles])
+    )
+    return titles - 1 if is_header else titles
 
 
 def _are_labels(words: Line, numbers: Line) -> bool:
