@@ -145,6 +145,7 @@ def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: Built
             f"{', '.join(map(repr, values))}"
         )
     reducer, fill = BUILT_IN_REDUCERS[reduce.name]
+    fill = fill if len(relation.dst) else 0.0  # As DGL has it for a relation without edges.
     out = schedule.reduce(reducer, values[reduce.msg_field], weights=weights, fill=fill)
     return {reduce.out_field: out}
 

@@ -141,14 +141,22 @@ def send_and_recv(
 @contextlib.contextmanager
 def fused(graph: AnyGraph) -> Iterator[AnyGraph]:
     """Within it, this graph's `update_all`, `multi_update_all`, `pull` and `send_and_recv` run
-    here, so DGL's own layers do too. It gives the graph itself."""
-    before: Any = type(graph)
-    if is_dgl(graph) and before.update_all is not update_all:
-        graph.__class__ = _fused_class(before)
+    here, so DGL's own layers do too. It also takes a list of blocks, and gives back its argument.
+    """
+    graphs = list(graph) if isinstance(graph, (list, tuple)) else [graph]
+    for own in graphs:
+        if not hasattr(own, "update_all"):
+            raise TypeError(f"fused takes DGL graphs or blocks, got {type(own).__name__}")
+    changed: list[tuple[AnyGraph, Any]] = [
+        (own, type(own)) for own in graphs if type(own).update_all is not update_all
+    ]
     try:
+        for own, before in changed:
+            own.__class__ = _fused_class(before)
         yield graph
     finally:
-        graph.__class__ = before
+        for own, before in changed:
+            own.__class__ = before
 
 
 @functools.cache

@@ -11,6 +11,8 @@ from torch_geometric.nn import aggr
 from bucketing_kernels.reducers.contract import Kind, Statistic
 
 from .. import reducers
+from ..reducing.autodiff.torch_binding import TORCH_BINDING
+from ..reducing.autodiff.torch_operators import is_transformed
 from ..reducing.reducer import Reducer, StatisticReducer
 from ..reducing.schedule import Schedule
 
@@ -99,11 +101,7 @@ def _recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
 
 def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
     """Unlike `reducers.quantile`, PyG's ranks NaN last and goes on."""
-    qs = part._q if isinstance(part._q, (list, tuple)) else [part._q]
-    # Reading the buffer would wait for a GPU.
-    for place, q in enumerate(qs):
-        is_same = (part.q[place, 0] - q).abs() <= max(torch.finfo(part.q.dtype).eps, 1e-6)
-        torch._assert_async(is_same, "q differs from the one that the aggregation was made with")
+    qs = _quantiles_of(part)
     sides: list[Kind] = (
         [part.interpolation] if part.interpolation in ("lower", "higher") else ["lower", "higher"]
     )
@@ -130,6 +128,19 @@ def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> R
         return outs[0] if len(outs) == 1 else torch.cat(outs, dim=axis + 1)
 
     return Recipe(wanted, finish)
+
+
+def _quantiles_of(part: aggr.Aggregation) -> list[float]:
+    """Those in its buffer, where that can be read without a wait or a guard."""
+    is_recorded = torch.compiler.is_compiling() or TORCH_BINDING.is_tracing(part.q)
+    buffer = part.q if is_recorded else torch.func.debug_unwrap(part.q)
+    if not is_recorded and buffer is part.q and buffer.is_cpu and not is_transformed():
+        return [round(q, 7) for q in buffer[:, 0].tolist()]  # As it was typed.
+    qs = list(part._q) if isinstance(part._q, (list, tuple)) else [part._q]
+    for place, q in enumerate(qs):
+        is_same = (buffer[..., place, 0] - q).abs() <= max(torch.finfo(buffer.dtype).eps, 1e-6)
+        torch._assert_async(is_same.all(), "q has changed: make a new aggregation with that q")
+    return qs
 
 
 def _share(q: float, degrees: Tensor, like: Tensor) -> Tensor:

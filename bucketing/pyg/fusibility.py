@@ -9,6 +9,7 @@ from . import equivalents
 from .aggregation import BucketAggregation
 from .message_forms import message_form
 
+SKIPPED_STEPS = ("message", "aggregate", "update")
 PROPAGATE_HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -66,7 +67,7 @@ def _has_pygs_propagate(layer: MessagePassing) -> bool:
 def _has_no_foreign(module: torch.nn.Module, name: str) -> bool:
     """Whether any attribute of this name is ours, or the one that PyG's explainer leaves."""
     own = vars(module).get(name)
-    if own is None or getattr(own, "__module__", "").startswith(__package__):
+    if own is None or type(getattr(own, "__self__", None)).__name__ == "Fusion":
         return True
     left = [getattr(type(module), f"_{kind}_{name}", module) for kind in ("jinja", "orig")]
     return getattr(own, "__func__", None) in left
@@ -77,14 +78,29 @@ def needs_its_messages(layer: MessagePassing) -> bool:
     if layer.explain or layer.decomposed_layers != 1:
         return True
     has_own_hooks = any(getattr(layer, name) for name in PROPAGATE_HOOKS)
-    return has_own_hooks or have_hooks(layer.aggr_module.modules())
+    return has_own_hooks or must_be_called(layer.aggr_module.modules())
 
 
-def have_hooks(modules: Iterable[torch.nn.Module]) -> bool:
+def steps_of(layer: MessagePassing) -> list[object]:
+    """What fusing skips, so that replacing any of it later can be noticed."""
+    return [getattr(type(layer), name) for name in SKIPPED_STEPS]
+
+
+def has_same_steps(layer: MessagePassing, steps: list[object]) -> bool:
+    pairs = zip(SKIPPED_STEPS, steps, strict=True)
+    return all(name not in vars(layer) and getattr(type(layer), name) is own for name, own in pairs)
+
+
+def must_be_called(modules: Iterable[torch.nn.Module]) -> bool:
+    """Whether any has a hook, or a `forward` that someone else has set."""
+    shared = torch.nn.modules.module
+    if shared._global_forward_hooks or shared._global_forward_pre_hooks:
+        return True
     return any(
         own._forward_hooks
         or own._forward_pre_hooks
         or own._backward_hooks
         or own._backward_pre_hooks
+        or not _has_no_foreign(own, "forward")
         for own in modules
     )

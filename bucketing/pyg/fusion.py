@@ -80,7 +80,7 @@ class Fusion:
     __module__ = "bucketing.pyg"
 
     def __init__(self, layer: MessagePassing) -> None:
-        self.layer = layer
+        self.layer, self.steps = layer, fusibility.steps_of(layer)
         self.aggregation: aggr.Aggregation = None
         self.form: MessageForm | None = None
 
@@ -90,7 +90,7 @@ class Fusion:
         if self.aggregation is not None:
             self.aggregation.forward = self.aggregate
         if fusibility.why_not_fused(layer) is None:
-            self.form = message_form(layer.message)
+            self.form, self.steps = message_form(layer.message), fusibility.steps_of(layer)
             if not layer.explain and layer.decomposed_layers == 1:
                 layer.propagate = self.propagate
         if fusibility.is_inherited(layer, "edge_update", GATConv):
@@ -115,6 +115,7 @@ class Fusion:
             found is None
             or not _repays(aggregation, found.src.shape[0], found.rows, found.axis)
             or fusibility.why_no_gather(aggregation) is not None
+            or not fusibility.has_same_steps(layer, self.steps)
             or fusibility.needs_its_messages(layer)
         ):
             return type(layer).propagate(layer, edge_index, size=size, **inputs)
@@ -141,7 +142,7 @@ class Fusion:
             or not are_floats(x)
             or not _repays(aggregation, x.shape[dim], x, dim)
             or equivalents.why_not(aggregation) is not None
-            or fusibility.have_hooks(list(aggregation.modules())[1:])
+            or fusibility.must_be_called(list(aggregation.modules())[1:])
             or torch.jit.is_tracing()
         ):
             return type(aggregation).forward(aggregation, x, index, ptr, dim_size, dim)
@@ -166,9 +167,11 @@ class Fusion:
         ):
             return GATConv.edge_update(layer, alpha_j, alpha_i, edge_attr, index, ptr, dim_size)
         scores = alpha_j if alpha_i is None else alpha_j + alpha_i
-        if edge_attr is not None and layer.lin_edge is not None and index.shape[0] > 0:
+        if edge_attr is not None and layer.lin_edge is not None:
             projected = layer.lin_edge(edge_attr[:, None] if edge_attr.ndim == 1 else edge_attr)
-            scores = scores + (projected.unflatten(1, (layer.heads, -1)) * layer.att_edge).sum(-1)
+            scores = scores + (
+                projected.unflatten(1, (layer.heads, layer.out_channels)) * layer.att_edge
+            ).sum(-1)
         scores = torch.nn.functional.leaky_relu(scores, layer.negative_slope)
         shares = Schedule(plain(index), dim_size).group_apply(reducers.softmax, scores)
         return torch.nn.functional.dropout(shares, layer.dropout, layer.training)
@@ -181,6 +184,7 @@ class Fusion:
         if state["version"] > PICKLE_VERSION:
             raise ValueError("a later release of bucketing pickled this fused model: upgrade")
         self.layer, self.aggregation = state["layer"], state["aggregation"]
+        self.steps = fusibility.steps_of(self.layer)
         self.form = state["form"] and MessageForm(*state["form"])
 
 

@@ -88,4 +88,6 @@ def _as_weights(
         return None
     if form.scaling == "by edge":
         return given.reshape(-1) if given.numel() == edges and axis == rows.ndim - 2 else None
-    return given if axis == 0 and given.shape == (edges, *rows.shape[1:-1]) else None
+    return (
+        given if axis == 0 and rows.ndim > 1 and given.shape == (edges, *rows.shape[1:-1]) else None
+    )

@@ -111,7 +111,11 @@ def both(one: Any, other: Any) -> Any:
 
 
 def _result_type(operations: Operations, values: Array, weights: Array | None) -> Any:
-    if (name := operations.dtype_name(values)) not in FLOATS:
+    if (name := operations.dtype_name(values)).startswith(">f"):
+        raise TypeError(
+            f"a reducer takes floats in the machine's byte order, got {name}: cast them"
+        )
+    if name not in FLOATS:
         raise TypeError(f"a reducer takes floating-point values, got {name}: cast them")
     if weights is None or weights.dtype == values.dtype:
         return values.dtype

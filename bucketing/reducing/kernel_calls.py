@@ -75,8 +75,21 @@ def out_of_range(name: str, ids: Array, limit: int, limit_name: str) -> IndexErr
 
 def _layout_specs(num_nodes: int, num_edges: int) -> list[Spec]:
     rows = _smaller(num_nodes, num_edges)
-    dtype = "int64" if num_nodes > INT32_MAX or num_edges > INT32_MAX else "int32"
+    dtype = "int64" if is_wide(num_nodes) or is_wide(num_edges) else "int32"
     return [((rows,), dtype), ((rows + 1,), dtype), ((num_edges,), dtype)]
+
+
+def is_wide(count: int) -> bool:
+    """Whether it needs int64. A compiler may not know a size, as after self-loops are removed. It
+    is then taken to be narrow, which the compiled program checks."""
+    if isinstance(count, int):
+        return count > INT32_MAX
+    import torch
+
+    if torch.fx.experimental.symbolic_shapes.guard_or_false(count > INT32_MAX):
+        return True
+    torch._check(count <= INT32_MAX)
+    return False
 
 
 def _smaller(one: int, other: int) -> int:
@@ -128,7 +141,7 @@ def _find_returns(target: Target[Array], wiring: Wiring, rows: int, nodes: int) 
 
 def _source_count(rows: int, num_nodes: int) -> int:
     """Enough for the layout by source to have the type of that by node."""
-    return num_nodes if num_nodes > INT32_MAX and num_nodes > rows else rows
+    return num_nodes if is_wide(num_nodes) and num_nodes > rows else rows
 
 
 def _returns(target: Target[Array], arrays: Arrays, rows: int, num_nodes: int) -> list[Array]:

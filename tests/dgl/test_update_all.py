@@ -234,3 +234,17 @@ def test_as_a_method_of_dgls_graph_whose_edges_change(monkeypatch):
         found.append(made.ndata["out"].tolist())
         made.add_edges([1], [1])
     assert found == [[0, 1], [0, 3]]
+
+
+@pytest.mark.parametrize("cross_reducer", ["sum", "max", "min", "mean"])
+def test_an_extreme_over_a_relation_without_edges(cross_reducer):
+    dgl, graphs = import_dgl(), []
+    for _ in range(2):
+        edges = {("a", "r", "b"): ([0, 1], [0, 1]), ("a", "z", "b"): ([], [])}
+        graphs.append(dgl.heterograph(edges, {"a": 2, "b": 2}))
+        graphs[-1].nodes["a"].data["h"] = torch.tensor([[-1.0], [2.0]])
+    functions = dict.fromkeys("rz", (dgl.function.copy_u("h", "m"), dgl.function.max("m", "out")))
+    with fused(graphs[:1]):
+        for each in graphs:
+            each.multi_update_all(functions, cross_reducer)
+    torch.testing.assert_close(*(each.nodes["b"].data["out"] for each in graphs))

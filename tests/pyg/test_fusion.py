@@ -1,5 +1,6 @@
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -327,3 +328,71 @@ def test_the_robust_example_learns_as_plain_pyg_does(data):
     accuracy = {key: accuracy for key, (accuracy, _) in results.items()}
     assert accuracy["median", "fused"] == pytest.approx(accuracy["median", "plain"], abs=0.02)
     assert accuracy["median", "fused"] > accuracy["mean", "fused"]
+
+
+@pytest.mark.needs_dev_tools
+@pytest.mark.parametrize("make", [lambda: nn.GCNConv(8, 4), lambda: nn.GATConv(8, 4, heads=2)])
+def test_layers_whose_self_loops_hide_the_number_of_edges(make, x, edge_index):
+    plain, free = make(), torch.export.Dim.AUTO
+    fused = fuse(copy.deepcopy(plain))
+    exported = torch.export.export(fused, (x, edge_index), dynamic_shapes=({0: free}, {1: free}))
+    torch.compiler.reset()
+    for model in (torch.compile(fused, fullgraph=True, dynamic=True), exported.module()):
+        for inputs in ((x, edge_index), other_graph(50, 200)):
+            outs = model(*inputs), plain(*inputs)
+            gradients = [torch.autograd.grad(out.square().sum(), inputs[0]) for out in outs]
+            torch.testing.assert_close(*zip(outs, gradients, strict=True), atol=1e-4, rtol=1e-4)
+
+
+def test_what_is_replaced_after_fusing_is_called(x, edge_index):
+    layer = fuse(nn.SimpleConv("max"))
+    expected, seen = 2 * layer(x, edge_index), []
+    for owner, name, replacement in (
+        (layer, "message", lambda x_j, edge_weight: 2 * x_j),
+        (nn.SimpleConv, "message", lambda self, x_j, edge_weight: 2 * x_j),
+        (layer, "update", lambda inputs: 2 * inputs),
+        (layer.aggr_module, "forward", lambda *_, **options: expected),
+    ):
+        with mock.patch.object(owner, name, replacement):
+            torch.testing.assert_close(layer(x, edge_index), expected)
+    with torch.nn.modules.module.register_module_forward_hook(lambda own, *_: seen.append(own)):
+        layer(x, edge_index)
+    assert seen == [layer.aggr_module, layer]
+
+
+@pytest.mark.parametrize("aggregation", ["mean", "max", "median"])
+def test_a_residual_in_place_and_batched_gradients(aggregation, x, edge_index):
+    def run(layer):
+        hidden = x * 2
+        hidden += layer(hidden, edge_index)
+        return torch.autograd.grad(
+            hidden, x, torch.randn(3, 30, 8, generator=torch.manual_seed(0)), is_grads_batched=True
+        )
+
+    torch.testing.assert_close(
+        run(fuse(nn.SimpleConv(aggregation))), run(nn.SimpleConv(aggregation))
+    )
+
+
+def test_a_vectorized_jacobian_of_attention(x, edge_index):
+    plain = nn.GATConv(8, 2, heads=2)
+    jacobians = [
+        torch.autograd.functional.jacobian(
+            lambda x, own=own: own(x, edge_index)[0], x, vectorize=True
+        )
+        for own in (fuse(copy.deepcopy(plain)), plain)
+    ]
+    torch.testing.assert_close(*jacobians)
+
+
+def test_a_quantile_that_changes_and_an_ensemble(x, edge_index):
+    plain = nn.SAGEConv(8, 2, aggr.QuantileAggregation(0.3))
+    fused = fuse(copy.deepcopy(plain))
+    state = torch.func.stack_module_state([fused, fused])
+    both = torch.func.vmap(lambda *own: torch.func.functional_call(fused, own, (x, edge_index)))(
+        *state
+    )
+    torch.testing.assert_close(both[1], plain(x, edge_index), atol=1e-4, rtol=1e-4)
+    plain.aggr_module.q.fill_(0.9)
+    fused.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(fused(x, edge_index), plain(x, edge_index), atol=1e-4, rtol=1e-4)

@@ -267,3 +267,12 @@ def test_what_lanes_would_change_runs_feature_by_feature():
     assert len(set(drawn[0])) == 8
     mailbox = np.array([[[3.0, 1], [1, 2], [2, 0]]])
     assert reducer(lambda messages: np.sort(messages)[1])(mailbox).tolist() == [[2, 1]]
+
+
+def test_a_power_that_would_overflow_is_refused(device):
+    mailbox = torch.ones(1, 3, device=device)
+    for function in (lambda m: m[0] * 2 ** -len(m), lambda m: m[0] * len(m) ** -1):
+        with pytest.raises(TypeError, match=r"make its base a float, as in 2\.0"):
+            reducer(function)(mailbox)
+    safe = reducer(lambda m: (-1) ** len(m) * len(m) ** 2 * 2.0 ** -len(m))
+    assert safe(mailbox).tolist() == [-9 / 8]

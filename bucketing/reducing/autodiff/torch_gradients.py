@@ -13,7 +13,7 @@ from array_api_compat import torch as xp
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bucketing_kernels.reducers.contract import Statistic
+from bucketing_kernels.reducers.contract import KEPT_COUNTS, Statistic
 from bucketing_kernels.reducers.slopes import slopes, times
 
 from ..kernel_calls import (
@@ -79,8 +79,11 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         kept = outputs[len(context.reduction.settings) :]
         context.mark_non_differentiable(*kept)
         context.set_materialize_grads(False)
-        context.save_for_backward(*arrays, *kept)
         context.save_for_forward(*arrays, *kept)
+        values, weights, *wiring = arrays
+        if not _reads_values(context.reduction, weights) and type(values) is Tensor:
+            values = values.data  # So that `x += layer(x)` stays allowed.
+        context.save_for_backward(values, weights, *wiring, *kept)
 
     @staticmethod
     def vmap(batch: Any, axes: Any, settings: _Settings, *arrays: Any) -> tuple[Any, Any]:
@@ -97,7 +100,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         used = [at for at in range(len(settings)) if upstreams[at] is not None]
         of_values = of_weights = None
         values, weights, *_ = inputs
-        if used and is_differentiated([values, weights, *upstreams]):
+        if used and _needs_plain_operations([values, weights, *upstreams]):
             of_values, of_weights = _EdgeByEdge(context).backward(upstreams)
         elif used:
             outputs = [*(upstreams[at] for at in used), degrees]
@@ -121,7 +124,29 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         return *results, None, *[None, None] * len(results)
 
 
+def _reads_values(reduction: Reduction, weights: Tensor | None) -> bool:
+    """Whether the backward pass may need more of the values than their shape."""
+    if is_transformed() or (weights is not None and weights.requires_grad):
+        return True
+    statistics = statistics_of(reduction.kinds, reduction.settings)
+    return any(KEPT_COUNTS[statistic.kind][1] for statistic in statistics)
+
+
+def _is_batch_of_gradients(tensor: Tensor | None) -> bool:
+    """As `is_grads_batched` makes them, with an older vmap that knows no outside operators."""
+    return tensor is not None and bool(torch._C._functorch.is_legacy_batchedtensor(tensor))
+
+
+def _needs_plain_operations(tensors: Arrays) -> bool:
+    return is_differentiated(tensors) or any(map(_is_batch_of_gradients, tensors))
+
+
 def _add_by_node(per_edge: Tensor, wiring: Wiring, num_nodes: int) -> Tensor:
+    if _is_batch_of_gradients(per_edge):
+        totals = torch.zeros(
+            num_nodes, per_edge.shape[1], dtype=per_edge.dtype, device=per_edge.device
+        )
+        return totals.index_add(0, call(RECEIVERS, wiring.layout)[0], per_edge)
     return reduce([per_edge, None, *wiring], num_nodes, "sum", [0.0], 0.0, False)[0]
 
 
@@ -142,11 +167,11 @@ class _EdgeByEdge:
     def weighted(self, rows: Tensor, weights: Tensor | None) -> Tensor:
         if weights is None:
             return rows
-        return (self.by_head(rows) * weights[self.edges][..., None]).flatten(1)
+        return (self.by_head(rows) * weights[self.edges][..., None]).reshape(rows.shape)
 
     def by_head(self, rows: Tensor) -> Tensor:
         heads = self.weights.shape[1]
-        return rows.unflatten(1, (heads, rows.shape[1] // heads))
+        return rows.reshape(rows.shape[0], heads, rows.shape[1] // heads)
 
     def all_slopes(self) -> Iterator[tuple[Statistic, Tensor]]:
         num_nodes, kinds, settings, _ = self.reduction
@@ -209,7 +234,7 @@ class _Softmax(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(context: Any, change: Tensor, *_: None) -> Tensor:
         shares, *layout = context.saved_tensors
-        if not is_differentiated([shares, change]):
+        if not _needs_plain_operations([shares, change]):
             return call(SOFTMAX_BACKWARD, [shares, change, *layout])[0]
         nodes, starts, edges = layout
         rows = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)

@@ -19,7 +19,13 @@ from ...jit.compiling import borrow, i64, inlined, u64
 from ...jit.lanes import FUNCTIONS, SCALARS, LanesType
 from ...jit.vectors import as_rows, as_type, load, store, store_columns, where, zeros
 from ...ordering import Floats, Ids, Numbers
-from ..capturing import captured_values, compile_with_helpers, names_in, outer_values
+from ..capturing import (
+    captured_values,
+    compile_with_helpers,
+    names_in,
+    outer_values,
+    refuse_integer_powers,
+)
 from ..contract import CompileError, FaultError, Loop, Messages
 from .sharing import Share, aligned_empty, new_result, node_degrees, share_rows
 from .strips import (
@@ -80,12 +86,18 @@ def _run(
 
 
 def _compile(source: Callable[..., Any], signature: tuple[Any, ...], is_gradient: bool) -> Any:
-    jit = numba.njit(boundscheck=True, forceinline=True, **OPTIONS)
+    compiled = []
+
+    def jit(own: Callable[..., Any]) -> Any:
+        compiled.append(numba.njit(own, boundscheck=True, forceinline=True, **OPTIONS))
+        return compiled[-1]
+
     function = compile_with_helpers(source, jit)
     try:
         function.compile(signature)
     except Exception as error:  # Numba raises several unrelated types.
         raise CompileError(str(error)) from None
+    refuse_integer_powers(compiled)
     result = function.nopython_signatures[0].return_type
     if not is_gradient and not isinstance(result, (LanesType, *SCALARS)):
         raise CompileError(f"it must return one number on every path, but returns {result}")
