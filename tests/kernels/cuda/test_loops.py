@@ -139,6 +139,12 @@ def test_what_cannot_be_compiled(target, function):
         on_one_node(target, function, [1])
 
 
+def test_a_power_that_would_overflow_is_refused(target):
+    with pytest.raises(CompileError, match="make its base a float"):
+        on_one_node(target, lambda own: own[0] * 2 ** -len(own), [1])
+    assert on_one_node(target, lambda own: len(own) ** 2 * 2.0 ** -len(own), [1, 1, 1]) == 9 / 8
+
+
 def test_a_changed_outer_value_is_seen(target):
     def scaled(messages):
         return scale * messages[0]

@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 
 from ...ordering import INT32, INT64
-from ...reducers.capturing import captured_values
+from ...reducers.capturing import captured_values, refuse_integer_powers
 from ...reducers.contract import CompileError, FaultError, Layout, Loop, Messages
 from ..arguments import FlagSearch
 from ..device import DeviceArray
@@ -47,7 +47,8 @@ def run_loop(
     flags = space.allocate((len(layout.nodes), features), INT32)
     # The forward pass never reads `upstream`, but needs an array of its type.
     tables_of_floats = (values, out if upstream is None else upstream, out, scratch)
-    dispatcher = loop_kernel(loop.function, upstream is not None, captured_values(loop.function))
+    captured = captured_values(loop.function)
+    dispatcher, own_functions = loop_kernel(loop.function, upstream is not None, captured)
     arguments = (0.0, *loop.arguments)  # An empty tuple cannot be passed.
     with cuda.gpus[space.device.index]:
         views = [_view(space, array, id_dtype(array)) for array in (*layout, sources)]
@@ -57,6 +58,7 @@ def run_loop(
             kernel = dispatcher.specialize(*views, num_nodes, tuple(batches[0][0]), arguments)
         except Exception as error:  # Numba raises several unrelated types.
             raise CompileError(str(error)) from None
+        refuse_integer_powers(own_functions)
         handle = space.device.stream()
         stream = cuda.external_stream(handle) if handle else 0
         for batch, _ in batches:
