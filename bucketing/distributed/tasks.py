@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from bucketing_kernels.cpu import scheduler
-from bucketing_kernels.cpu.ranks import split_by
+from bucketing_kernels.cpu.splitters import split_by
 from bucketing_kernels.ordering import Edges, Ids, index_dtype
 
 from ..files.file_systems import FileSystem

@@ -11,8 +11,8 @@ import numpy as np
 from ..jit.compiling import kernel, u64
 from ..jit.threads import run_ranges
 from ..ordering import Ids, Numbers
-from .passes import claim, payload_at, range_bounds
-from .tiles import allocate_offsets, open_segments
+from .passes import payload_at
+from .tiles import allocate_offsets, place_tile
 
 
 class Packed(NamedTuple):
@@ -58,29 +58,21 @@ def _pack(
     """Fill these tiles of `words`, or return False at the first whose payload does not fit."""
     bits, mask = u64(shift), u64((1 << shift) - 1)
     room = u64(-1) >> u64(64 - 8 * words.itemsize + shift)
-    cursors = np.empty(offsets.shape[1] - 1, np.int64)
-    counts = np.empty((4, len(cursors)), np.uint32)
+    unsorted, all_places = np.empty(tile_length, words.dtype), np.empty(tile_length, np.uint32)
     for tile in range(first_tile, last_tile):
         start = tile * tile_length
         stop = min(start + tile_length, len(keys))
-        if payload is None:
-            base, top = start, stop - 1
-        else:
-            base, top = range_bounds(payload, start, stop)
+        places, own_words = all_places[: stop - start], words[start:stop]
+        base = top = payload_at(payload, start)
+        for item in range(u64(len(places))):
+            edge = u64(start) + item
+            node, value = u64(keys[edge] - low), payload_at(payload, edge)
+            base, top = min(base, value), max(top, value)
+            unsorted[item], places[item] = u64(value) << bits | node & mask, node >> bits
         if u64(top) - u64(base) > room:
             return False
         tile_bases[tile] = base
-
-        # Four sets of counters take turns, so that a hub's updates do not wait for each other.
-        counts[:] = 0
-        for edge in range(u64(start), u64(stop)):
-            counts[edge & u64(3), u64(keys[edge] - low) >> bits] += 1
-        for part in range(len(cursors)):
-            cursors[part] = counts[0, part] + counts[1, part] + counts[2, part] + counts[3, part]
-        open_segments(cursors, start, offsets[tile])
-
-        for edge in range(u64(start), u64(stop)):
-            node = u64(keys[edge] - low)
-            word = u64(payload_at(payload, edge) - base) << bits | node & mask
-            words[claim(cursors, node >> bits)] = word
+        place_tile(places, start, offsets[tile], own_words)
+        for item in range(u64(len(places))):  # The bits that overflowed above cancel here.
+            own_words[places[item]] = unsorted[item] - (u64(base) << bits)
     return True

@@ -81,9 +81,9 @@ def test_numpy_backend_when_rank_and_position_outgrow_a_word(monkeypatch, random
 def test_no_kernel_indexes_out_of_bounds():
     tests = ROOT / "tests"
     files = [tests / "test_engine.py", tests / "files" / "text" / "test_scanning.py", __file__]
-    files.append(tests / "kernels" / "text")
+    files += [tests / "kernels" / "text", tests / "kernels" / "cpu" / "test_ranks.py"]
     # A cache of its own, or the two modes would keep replacing each other's files.
     environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(ROOT / "build" / "boundscheck")}
-    chosen = "numba and not dgl or strings or scanning"
+    chosen = "numba and not dgl or strings or scanning or test_ranks"
     finished = run_python("-m", "pytest", "-q", *files, "-k", chosen, environment=environment)
     assert finished.returncode == 0, finished.stdout
