@@ -65,15 +65,10 @@ def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
             f"it has {marks[:60]!r} among its names: remove the arrows or brackets from each row "
             "or, if that is a name, give `text_ids=True`"
         )
-    first_row, rest = rows.ids[: rows.lengths[0]], rows.ids[rows.lengths[0] :]
-    may_be_header = options.header is None and len(rest) > 0
-    has_number = any(map(NUMBER.fullmatch, names[first_row]))
-    if may_be_header and not has_number and not np.isin(first_row, rest).any():
-        raise question(
-            f"line {rows.lines[0]} has names that occur nowhere else",
-            (line.text for line in stream.first_lines),
-            header_or_not("is a title or a header", "a node and its neighbours"),
-        )
+    if options.header is not False:
+        _check_first_row(rows, heads, stream)
+    if options.header and not options.text_ids:
+        _check_header_is_not_repeated(rows, heads, stream)
     if options.text_ids or options.two_mode or not all(map(INTEGER.fullmatch, names[heads])):
         return
     if stray := next(itertools.filterfalse(INTEGER.fullmatch, names), None):
@@ -81,3 +76,37 @@ def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
             f"each row begins with an integer, but {stray[:60]!r} is none: put the same separator "
             "between all ids or, if that is a name, give `text_ids=True`"
         )
+
+
+def _check_first_row(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
+    """A title or a header has no place in the graph below it. Files that were joined repeat it."""
+    names, options = np.asarray(rows.names), stream.options
+    is_of_first_node = np.repeat(heads == heads[0], rows.lengths)
+    is_below, has_row = np.zeros((2, len(names)), bool)
+    is_below[rows.ids[~is_of_first_node]] = has_row[heads] = True
+    first_row = rows.ids[: rows.lengths[0]]
+    if is_below[heads[0]] or not is_below.any():
+        return
+    # Where every other neighbour has a row, as NetworkX writes them, one without is out of place.
+    has_stranger = has_row[is_below].all() and not has_row[first_row].all()
+    is_apart = not is_below[first_row].any() and not any(map(NUMBER.fullmatch, names[first_row]))
+    cause = f"line {rows.lines[0]} has names that occur nowhere else"
+    shown = (line.text for line in stream.first_lines)
+    if options.header is None and (has_stranger or is_apart):
+        readings = header_or_not("is a title or a header", "a node and its neighbours")
+        raise question(cause, shown, readings)
+    if has_stranger and not options.text_ids:
+        cause += ": if it is a header too, put # before it"
+        raise question(cause, shown, {"it is a node and its neighbours": "`text_ids=True`"})
+
+
+def _check_header_is_not_repeated(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
+    names, starts = np.asarray(rows.names), np.cumsum(rows.lengths) - rows.lengths
+    header = [field for field in stream.syntax.split(stream.first_lines[0].text) if field]
+    is_alike = (rows.lengths == len(header)) & np.isin(heads, np.flatnonzero(names == header[0]))
+    for row in np.flatnonzero(is_alike):
+        if names[rows.ids[starts[row] : starts[row] + len(header)]].tolist() == header:
+            raise ValueError(
+                f"line {rows.lines[row]} repeats the header: remove that line or, if it is a node "
+                "and its neighbours, give `text_ids=True`"
+            )

@@ -72,6 +72,22 @@ def test_nodes_without_edges_are_kept(read):
         assert (graph.src_nodes.tolist(), edges_of(graph)) == ([0, 1], [(0, 2)])
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("node friends\na b\nnode friends\nb c\n", "line 3 repeats the header"),
+        ("My class\nnode friends\na b\nb a\n", "line 2 has names that occur nowhere else"),
+    ],
+)
+def test_a_second_header_in_an_adjacency_list_is_no_node_unless_it_is_said_to_be(
+    read, content, message
+):
+    with pytest.raises(ValueError, match=f"(?s){message}.*`text_ids=True`"):
+        read(content, format="adjacency", header=True)
+    as_node = read(content, format="adjacency", header=True, text_ids=True)
+    assert ("node", "friends") in edges_of(as_node)
+
+
 def test_what_networkx_writes(read):
     graph, text = nx.gnp_random_graph(60, 0.05, seed=1, directed=True), io.BytesIO()
     nx.write_adjlist(graph, text)
@@ -129,6 +145,10 @@ def test_rows_beyond_the_limit_for_edges(read, random, monkeypatch):
     [
         ("adjacency", "0 1 2\n1 2\n2 0\nTotal 4\n", "line 4 .*text among rows of integers"),
         ("adjacency", "node,friends\na,b,c\nb,a\n", "line 1 .*`header=True`"),
+        ("adjacency", "node friends\na b\nnode friends\nb c\n", "line 1 .*`header=True`"),
+        ("adjacency", "Friends of a\na b\nb a\n", "line 1 .*`header=True`"),
+        ("adjacency", "Survey 2024\na b\nb\n", "line 1 .*`header=True`"),
+        ("adjacency", "0,1,2\na,b,c\nb,c,\nc,,\n", "line 1 .*`header=True`"),
         ("adjacency", "0,1,2\n#REF!,2\n", "line 2 .*missing id"),
         ("adjacency", "a b\n#tag a b\n", "line 2 may be a comment or an edge"),
         ("adjacency", "1 2:5 3:7\n2 1:5\n", "'2:5' is none"),
