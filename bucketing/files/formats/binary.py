@@ -1,5 +1,6 @@
 """The binary graph format, which docs/formats.md lays out."""
 
+import io
 import mmap
 import struct
 from collections.abc import Iterator
@@ -137,7 +138,9 @@ def serialize_graph(
     Raises:
         ValueError: if anything would be lost, or would not fit int32 or float32 exactly.
     """
-    return b"".join(_chunks(graph, edge_width, node_width))
+    buffer = io.BytesIO()  # Joining the chunks would hold all of them twice.
+    buffer.writelines(_chunks(graph, edge_width, node_width))
+    return buffer.getvalue()
 
 
 def write_binary(graph: Graph, file: IO[bytes], options: WriteOptions) -> None:
