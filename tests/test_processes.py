@@ -93,7 +93,7 @@ def test_an_error_in_a_task_reaches_the_caller(threads):
 
 def test_import_loads_nothing_heavy():
     loaded = run_code("import sys, bucketing; print(*sys.modules)").split()
-    assert not {"numba", "cupy", "torch", "pyarrow", "scipy", "pandas", "typer"} & set(loaded)
+    assert not {"numba", "cupy", "torch", "pyarrow", "scipy", "pandas", "click"} & set(loaded)
 
 
 def test_without_numba_and_cupy():

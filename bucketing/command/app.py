@@ -1,13 +1,14 @@
 """The `bucketing` command."""
 
 import dataclasses
+import functools
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal, get_args
 
-import typer
+import click
 
-from ..backends import Backend
+from ..backends import BACKENDS, Backend
 from ..computation.pictures import Colouring, to_dot
 from ..files.read_options import DEFAULT_WIDTH, ReadOptions
 from ..files.registry import format_named_by
@@ -16,74 +17,69 @@ from ..files.writing import write_graph
 from ..version import __version__
 from .demo import run_demo
 from .drawing import write_dot
+from .flags import Flag, Subcommand
 from .jobs import Request, run_job
 from .large import ClusterFlags, run_large_job
 from .level_table import print_levels
 from .memory import check_fits_in_memory
 from .messages import describe_error, print_notes
 from .outputs import check_outputs
-from .reading_flags import read_with_progress, reads_a_graph
+from .reading_flags import FILE_HELP, read_with_progress, reads_a_graph
 from .stopping import exit_on_termination
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    pretty_exceptions_enable=False,
+HELP_SETTINGS = {
+    "help_option_names": ["-h", "--help"],
+    "show_default": True,
+    "max_content_width": 100,
+}
+PATH = click.Path(path_type=Path)
+
+backend_flag = click.option(
+    "--backend",
+    type=click.Choice(BACKENDS),
+    default="auto",
+    help="auto: NumPy, or Numba for a large graph.",
 )
-
-File = Annotated[str, typer.Argument(help="A graph in any supported format, or - for a pipe.")]
-By = Annotated[Literal["dst", "src"], typer.Option(help="The end whose degree counts.")]
-BackendOption = Annotated[Backend, typer.Option(help="auto: NumPy, or Numba for a large graph.")]
-Out = Annotated[Path | None, typer.Option(help="Save the five arrays in this .npz file.")]
-Plot = Annotated[
-    Path | None, typer.Option(help="Draw the degrees in this .png, .svg or .pdf file.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+plot_flag = click.option("--plot", type=PATH, help="Draw the degrees in a .png, .svg or .pdf file.")
+json_flag = click.option("--json", is_flag=True, help="Print one JSON object instead of a table.")
+dask_flag = functools.partial(click.option, cls=Flag, heading="Larger than memory")
 
 
-def _print_version(is_wanted: bool) -> None:
-    if is_wanted:
-        print(f"bucketing {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(context_settings=HELP_SETTINGS)
+@click.version_option(__version__, message="bucketing %(version)s", help="Print the version.")
+def app() -> None:
     """Bucket a graph's nodes by degree."""
 
 
-def _dask(text: str, *names: str) -> object:
-    return typer.Option(*names, help=text, rich_help_panel="Larger than memory")
+app.command_class = Subcommand
 
 
 def _add_job(name: JobName, description: str) -> None:
-    @app.command(name, help=description)
+    @app.command(name, help=description, epilog=FILE_HELP)
+    @click.argument("file")
+    @click.option(
+        "--by", type=click.Choice(["dst", "src"]), default="dst", help="Whose degree counts."
+    )
+    @backend_flag
+    @click.option("--out", metavar="PATH", help="An .npz file or, with Dask, a folder.")
+    @plot_flag
+    @json_flag
+    @dask_flag("--memory", help="Work in parts within this budget, such as 2GB.")
+    @dask_flag("--scheduler", help="The address of a running cluster.")
+    @dask_flag("--edge-ids", help="The column of edge ids; row numbers by default.")
+    @dask_flag("--dashboard", is_flag=True, help="Serve Dask's dashboard on loopback.")
     @reads_a_graph
     def command(
-        file: File,
-        by: By = "dst",
-        backend: BackendOption = "auto",
-        out: Annotated[
-            str | None, typer.Option(help="An .npz file or, with Dask, a folder.")
-        ] = None,
-        plot: Plot = None,
-        json: Json = False,
-        memory: Annotated[
-            str | None, _dask("Work in parts within this budget, such as 2GB.")
-        ] = None,
-        scheduler: Annotated[str | None, _dask("The address of a running cluster.")] = None,
-        edge_ids: Annotated[
-            str | None, _dask("The column of edge ids; row numbers by default.")
-        ] = None,
-        dashboard: Annotated[
-            bool, _dask("Serve Dask's dashboard on loopback.", "--dashboard")
-        ] = False,
-        *,
+        file: str,
+        by: Literal["dst", "src"],
+        backend: Backend,
+        out: str | None,
+        plot: Path | None,
+        json: bool,
+        memory: str | None,
+        scheduler: str | None,
+        edge_ids: str | None,
+        dashboard: bool,
         options: ReadOptions,
     ) -> None:
         request = Request(name, by, backend, None if out is None else Path(out), plot, json)
@@ -99,21 +95,16 @@ def _add_job(name: JobName, description: str) -> None:
         run_job(request, Path(file).name, lambda: read_with_progress(file, options))
 
 
-_add_job("schedule", "Bucket nodes and their messages by degree (degree_bucketing).")
-_add_job("group", "Order edges by the degree of one end (group_edge_by_node_degree).")
+_add_job("schedule", "Bucket nodes and their messages by degree. This is degree_bucketing.")
+_add_job("group", "Order edges by the degree of one end. This is group_edge_by_node_degree.")
 
 
-@app.command()
+@app.command(epilog=f"{FILE_HELP} OUT is a .csv, .tsv, .txt, .parquet or .graph file.")
+@click.argument("file")
+@click.argument("out", type=PATH)
+@click.option("--drop", multiple=True, help="Leave out any of features,names,nodes.")
 @reads_a_graph
-def convert(
-    file: File,
-    out: Annotated[Path, typer.Argument(help="A .csv, .tsv, .txt, .parquet or .graph file.")],
-    drop: Annotated[
-        list[str] | None, typer.Option(help="Leave out any of features,names,nodes.")
-    ] = None,
-    *,
-    options: ReadOptions,
-) -> None:
+def convert(file: str, out: Path, drop: tuple[str, ...], options: ReadOptions) -> None:
     """Write a graph in another format."""
     check_outputs(file, out)
     edge_width, node_width = options.edge_width, options.node_width
@@ -133,33 +124,27 @@ def convert(
     print(f"Wrote {len(reading.graph.src):,} edges to {out}")
 
 
-@app.command()
+@app.command(epilog=FILE_HELP)
+@click.argument("file")
+@click.option("--reverse", is_flag=True, help="Go against the edges.")
+@json_flag
 @reads_a_graph
-def levels(
-    file: File,
-    reverse: Annotated[bool, typer.Option("--reverse", help="Go against the edges.")] = False,
-    json: Json = False,
-    *,
-    options: ReadOptions,
-) -> None:
-    """List the nodes in levels, each of which depends only on earlier ones."""
+def levels(file: str, reverse: bool, json: bool, options: ReadOptions) -> None:
+    """List the nodes in levels. Each depends only on earlier ones."""
     reading = read_with_progress(file, options)
     print_notes(reading.notes)
     graph = reading.graph
     print_levels(graph.reversed() if reverse else graph, Path(file).name, json)
 
 
-@app.command()
+@app.command(epilog=FILE_HELP)
+@click.argument("file")
+@click.option("--out", type=PATH, help="A .dot, .svg, .png or .pdf file.")
+@click.option(
+    "--colour-by", "--color-by", type=click.Choice(get_args(Colouring)), help="Fill the nodes."
+)
 @reads_a_graph
-def dot(
-    file: File,
-    out: Annotated[Path | None, typer.Option(help="A .dot, .svg, .png or .pdf file.")] = None,
-    colour_by: Annotated[
-        Colouring | None, typer.Option("--colour-by", "--color-by", help="Fill the nodes.")
-    ] = None,
-    *,
-    options: ReadOptions,
-) -> None:
+def dot(file: str, out: Path | None, colour_by: Colouring | None, options: ReadOptions) -> None:
     """Draw a graph with Graphviz, or print its DOT text."""
     check_outputs(file, out)
     reading = read_with_progress(file, options)
@@ -168,15 +153,12 @@ def dot(
 
 
 @app.command()
-def demo(
-    edges: Annotated[
-        int, typer.Option(min=1, max=10**9, help="The size of the graph.")
-    ] = 1_000_000,
-    backend: BackendOption = "auto",
-    out: Out = None,
-    plot: Plot = None,
-    json: Json = False,
-) -> None:
+@click.option("--edges", type=click.IntRange(1, 10**9), default=10**6, help="The graph's size.")
+@backend_flag
+@click.option("--out", type=PATH, help="Save the five arrays in this .npz file.")
+@plot_flag
+@json_flag
+def demo(edges: int, backend: Backend, out: Path | None, plot: Path | None, json: bool) -> None:
     """Bucket a generated power-law graph, and aggregate over it."""
     check_outputs("-", out, plot)
     run_demo(Request("schedule", "dst", backend, out, plot, json), edges)
@@ -184,11 +166,11 @@ def demo(
 
 @app.command()
 def selftest() -> None:
-    """Say which backends this machine has, and check each against the others."""
+    """Check this machine's backends against each other."""
     from .selftest import check_backends
 
     if not check_backends():
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def main() -> None:

@@ -2,60 +2,64 @@
 
 import dataclasses
 import functools
-import inspect
 import sys
 import time
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
+import click
 
-from ..files.read_options import LayoutName, Reading, ReadOptions
+from ..files.read_options import DEFAULT_WIDTH, LayoutName, Reading, ReadOptions
 from ..files.reading import read
+from .flags import Flag
 
 SECONDS_BEFORE_PROGRESS = 0.4
 
-READ_OPTIONS: dict[str, tuple[object, str]] = {
-    "format": (LayoutName | None, "What the rows mean, where the file cannot tell."),
-    "source": (str | None, "The column of sources: a name, or a position from 0."),
-    "target": (str | None, "The column of destinations."),
-    "features": (list[str] | None, "Columns to keep as edge features, such as 2,3; or values."),
-    "array": (str | None, "The name of the graph, in an archive that holds several."),
-    "two_mode": (bool | None, "Keep sources and destinations apart, as users and items."),
-    "undirected": (bool, "Add each edge's reverse."),
-    "deduplicate": (bool, "Keep only the first edge of each source and destination."),
-    "num_nodes": (int | None, "Declare the nodes 0 to N-1, isolated ones included."),
-    "text_ids": (bool, "Read all ids as text."),
-    "header": (bool | None, "Say whether the first row names the columns."),
-    "delimiter": (str | None, "What separates the columns: marks such as ; or ::, tab or space."),
-    "comments": (str | None, "The marks that begin a comment line, # and % by default."),
-    "encoding": (str | None, "The text's encoding, if it is not UTF-8."),
-    "identifiers": (bool, "Name a .py file's nodes by their identifiers too."),
-    "edge_width": (int, "Features for each edge of a .graph file."),
-    "node_width": (int, "Features for each node of a .graph file."),
-}
+FILE_HELP = "FILE is a graph in any supported format, or - for a pipe."
+LAYOUTS = click.Choice(get_args(LayoutName))
+
+_flag = functools.partial(click.option, cls=Flag, heading="Reading")
+_switch = functools.partial(_flag, is_flag=True)
+_width = functools.partial(_flag, default=DEFAULT_WIDTH)
+
+READ_FLAGS = (
+    _flag("--format", type=LAYOUTS, help="What the rows mean, where the file cannot tell."),
+    _flag("--source", help="The column of sources: a name, or a position from 0."),
+    _flag("--target", help="The column of destinations."),
+    _flag("--features", multiple=True, help="Columns to keep as edge features: 2,3 or values."),
+    _flag("--array", help="The name of the graph, in an archive that holds several."),
+    _flag(
+        "--two-mode/--no-two-mode",
+        default=None,
+        help="Keep sources and destinations apart, as users and items.",
+    ),
+    _switch("--undirected", help="Add each edge's reverse."),
+    _switch("--deduplicate", help="Keep only the first edge of each source and destination."),
+    _flag("--num-nodes", type=int, help="Declare the nodes 0 to N-1, isolated ones included."),
+    _switch("--text-ids", help="Read all ids as text."),
+    _flag("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    _flag("--delimiter", help="What separates the columns: marks such as ; or ::, tab or space."),
+    _flag("--comments", help="The marks that begin a comment line, # and % by default."),
+    _flag("--encoding", help="The text's encoding, if it is not UTF-8."),
+    _switch("--identifiers", help="Name a .py file's nodes by their identifiers too."),
+    _width("--edge-width", help="Features for each edge of a .graph file."),
+    _width("--node-width", help="Features for each node of a .graph file."),
+)
 
 
 def reads_a_graph(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer one option for each of `READ_OPTIONS`, and pass them on as `options`."""
+    """Add `READ_FLAGS` to a command, which gets them as one `options`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        if lists := arguments["features"]:
-            arguments["features"] = tuple(name for own in lists for name in own.split(","))
-        options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
+        features = tuple(name for own in arguments["features"] for name in own.split(","))
+        arguments["features"] = features or None
+        names = [field.name for field in dataclasses.fields(ReadOptions) if field.name in arguments]
+        options = ReadOptions(**{name: arguments.pop(name) for name in names})
         command(**arguments, options=options)
 
-    own = dict(inspect.signature(command).parameters)
-    template = own.pop("options")
-    for name, (kind, text) in READ_OPTIONS.items():
-        flag = [f"--{name.replace('_', '-')}"] if kind is bool else []
-        option = typer.Option(*flag, help=text, rich_help_panel="Reading")
-        own[name] = template.replace(
-            name=name, default=getattr(ReadOptions, name), annotation=Annotated[kind, option]
-        )
-    wrapper.__signature__ = inspect.Signature(list(own.values()))  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in own.items()}
+    for add_flag in reversed(READ_FLAGS):
+        add_flag(wrapper)
     return wrapper
 
 

@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
 
 from bucketing.command import messages
 from bucketing.command.app import app
@@ -46,7 +45,7 @@ def test_other_text_stays_as_it_is():
 def test_every_keyword_in_a_message_is_a_flag():
     flags = {
         flag
-        for command in typer.main.get_command(app).commands.values()
+        for command in app.commands.values()
         for parameter in command.params
         for flag in parameter.opts + parameter.secondary_opts
     }
