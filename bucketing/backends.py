@@ -3,16 +3,19 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from bucketing_kernels import numpy_backend
 from bucketing_kernels.cuda.device import CupyDevice, Device
+from bucketing_kernels.jit.openmp import Team
+from bucketing_kernels.jit.threads import lent_team
 from bucketing_kernels.ordering import Edges, Ids, Ordering
 from bucketing_kernels.reducers.contract import Target
 
 from .arrays.libraries import HOST, for_host_kernels, gpu_of, is_torch, restore, to_host
 from .arrays.protocols import Array
 
+Result = TypeVar("Result")
 Backend: TypeAlias = Literal["auto", "cuda", "numba", "numpy"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 NUMBA_LOAD_SECONDS = 0.4
@@ -39,7 +42,8 @@ def run_on_target(
     if backend == "auto":
         backend = host_backend() if gpu is None else "cuda"
     if backend != "cuda":
-        return restore(work(_host_target(backend), for_host_kernels(arrays), *settings), like)
+        target, views = _host_target(backend), for_host_kernels(arrays)
+        return restore(on_threads_of(like, work, target, views, *settings), like)
 
     from bucketing_kernels.cuda.target import CudaTarget
 
@@ -48,6 +52,26 @@ def run_on_target(
     with device.current():
         results = work(CudaTarget(device), adopted, *settings)
         return restore(list(map(to_host, results)), like) if gpu is None else results
+
+
+def on_threads_of(like: object, work: Callable[..., Result], *arguments: object) -> Result:
+    """`work(*arguments)`, with CPU kernels on torch's own threads if `like` is a tensor."""
+    if not is_torch(like):
+        return work(*arguments)
+    before = lent_team.set(_torchs_team())
+    try:
+        return work(*arguments)
+    finally:
+        lent_team.reset(before)
+
+
+@functools.cache
+def _torchs_team() -> Team | None:
+    torch = sys.modules["torch"]
+    try:
+        return Team(torch._C.__file__, torch.get_num_threads)
+    except AttributeError:  # This build has no OpenMP, or does not show it.
+        return None
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from bucketing_kernels.ordering import INT32, INT32_MAX, INT64, Edges, Ids
 from .arrays.ids import IdArray, flat_ids
 from .arrays.libraries import HOST, restore
 from .arrays.protocols import ArrayT
-from .backends import Backend, run_backend
+from .backends import Backend, on_threads_of, run_backend
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -90,7 +90,8 @@ def degree_bucketing(
     [[1, 3, 0], [1, 7, 3, 0, 9], [2, 1, 2], [11, 13, 10, 12, 14], [2, 3]]
     """
     edges, device = _validate("vids", vids, {"msg_ids": msg_ids, "recv_ids": recv_ids}, False)
-    degrees, nodes, node_counts, edge_counts, columns = run_backend(backend, edges, device)
+    ordering = on_threads_of(vids, run_backend, backend, edges, device)
+    degrees, nodes, node_counts, edge_counts, columns = ordering
     return DegreeBuckets(*restore([degrees, nodes, node_counts, *columns, edge_counts], vids))
 
 
@@ -127,7 +128,7 @@ def group_edge_by_node_degree(
     if vids is None:
         raise TypeError("vids must be an array or a list of ids, got None")
     edges, device = _validate("uids", uids, {"vids": vids, "eids": eids}, True)
-    degrees, _, _, edge_counts, columns = run_backend(backend, edges, device)
+    degrees, _, _, edge_counts, columns = on_threads_of(uids, run_backend, backend, edges, device)
     return EdgeGroups(*restore([degrees, *columns, edge_counts], uids))
 
 

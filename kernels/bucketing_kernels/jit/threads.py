@@ -13,9 +13,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from contextvars import ContextVar
+from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
+
+from .openmp import Team
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,6 +29,8 @@ TASKS_PER_THREAD = 4  # Enough that a slow core or a heavy task does not hold up
 CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 _chosen_threads: int | None = None
+lent_team: ContextVar[Team | None] = ContextVar("lent_team", default=None)
+"""Another library's threads, for a call on its arrays."""
 
 
 def set_num_threads(count: int | None) -> None:
@@ -68,7 +73,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """`[work(task) for task in tasks]`, shared between the calling thread and the pool."""
+    """`[work(task) for task in tasks]`, shared between the calling thread and others."""
     if len(tasks) == 1:
         return [work(tasks[0])]
     results: list[Any] = [None] * len(tasks)
@@ -82,21 +87,33 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
                 return
             results[index] = work(task)
 
+    def lead() -> None:
+        try:
+            drain(waiting.popleft)
+        finally:
+            waiting.clear()
+
     # Neighbouring tasks touch the same fresh pages, so threads start from opposite ends.
-    ends = (waiting.pop, waiting.popleft)
+    ends = cycle((waiting.pop, waiting.popleft))
+    threads, team = min(get_num_threads(), len(tasks)), lent_team.get()
+    if team is not None and team.can_replace(threads):
+        team.run(lead, lambda: drain(next(ends)))
+    else:
+        _run_on_pool(lead, lambda: drain(next(ends)), threads)
+    return results
+
+
+def _run_on_pool(lead: Callable[[], None], help_out: Callable[[], None], threads: int) -> None:
     helpers: list[Future[None]] = []
-    threads = get_num_threads()
     with contextlib.suppress(RuntimeError):  # No thread can start, as during shutdown.
-        for helper in range(min(threads, len(tasks)) - 1):
-            helpers.append(_pool(threads - 1).submit(drain, ends[helper % 2]))
+        for _ in range(threads - 1):
+            helpers.append(_pool(get_num_threads() - 1).submit(help_out))
     try:
-        drain(waiting.popleft)
+        lead()
     finally:
-        waiting.clear()
         for future in helpers:
             if not future.cancel():
                 future.result()
-    return results
 
 
 def task_count() -> int:
