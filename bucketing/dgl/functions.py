@@ -105,7 +105,7 @@ def pass_messages(
         )
     if not callable(reduce):
         results = _reduce_built_in(relation, message, reduce)
-    elif len(relation.dst):
+    elif relation.num_edges:
         results = _reduce_in_python(relation, _send(relation, message), reduce)
     else:  # Without edges, DGL sets nothing.
         results = {}
@@ -145,7 +145,7 @@ def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: Built
             f"{', '.join(map(repr, values))}"
         )
     reducer, fill = BUILT_IN_REDUCERS[reduce.name]
-    fill = fill if len(relation.dst) else 0.0  # As DGL has it for a relation without edges.
+    fill = fill if relation.num_edges else 0.0  # As DGL has it for a relation without edges.
     out = schedule.reduce(reducer, values[reduce.msg_field], weights=weights, fill=fill)
     return {reduce.out_field: out}
 

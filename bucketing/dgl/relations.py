@@ -1,5 +1,6 @@
 """The edges of one type that a call sends messages along, from a DGL graph or a `TensorGraph`."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -57,29 +58,49 @@ class Relation:
             check_rows(graph.dstdata, graph.num_dst_nodes())
             check_rows(graph.edata, graph.num_edges())
         self.graph, self.is_whole = graph, True
-        self.src, self.dst = graph.edges()
-        self.nodes = torch.arange(
-            graph.num_dst_nodes(), dtype=self.dst.dtype, device=self.dst.device
-        )
+        self.num_nodes: int = graph.num_dst_nodes()
+        self.num_edges: int = graph.num_edges()
         self.edges: Tensor | None = None
         self.edata: Features = graph.edata
         self.node_data: Features = graph.dstdata
-        self._index = self.dst
         if schedule is not None:
             if schedule.is_padded:
                 raise ValueError("DGL's functions know no padding: pass the schedule it came from")
-            check_schedule(schedule, self.dst, len(self.nodes))
+            check_schedule(schedule, self.dst, self.num_nodes)
             self._remembered = {"by destination": schedule}
+
+    # With a remembered schedule, a built-in function needs none of these arrays.
+    @functools.cached_property
+    def _ends(self) -> tuple[Tensor, Tensor]:
+        src, dst = self.graph.edges()
+        return src, dst
+
+    @functools.cached_property
+    def _index(self) -> Tensor:
+        return self.dst
+
+    @functools.cached_property
+    def nodes(self) -> Tensor:
+        return torch.arange(self.num_nodes, dtype=self.dst.dtype, device=self.dst.device)
+
+    @property
+    def src(self) -> Tensor:
+        return self._ends[0]
+
+    @property
+    def dst(self) -> Tensor:
+        return self._ends[1]
 
     def restrict(self, edges: Tensor, nodes: Tensor) -> None:
         """To these edges, and to these ascending nodes, among which all of them end."""
-        self.src, self.dst = self.src.index_select(0, edges), self.dst.index_select(0, edges)
+        self._ends = self.src.index_select(0, edges), self.dst.index_select(0, edges)
+        self.num_nodes, self.num_edges = len(nodes), len(edges)
         self.edges, self.nodes, self.is_whole = edges, nodes, False
         self.edata, self.node_data = Selected(self.edata, edges), Selected(self.node_data, nodes)
         self._index, self._remembered = torch.searchsorted(nodes, self.dst), {}
 
     def schedule(self) -> Schedule:
-        return self._once("by destination", lambda: Schedule(self._index, len(self.nodes)))
+        return self._once("by destination", lambda: Schedule(self._index, self.num_nodes))
 
     def from_sources(self) -> Schedule:
         sources = self.graph.num_src_nodes()
@@ -102,7 +123,7 @@ class Relation:
 
     def store(self, results: Features) -> None:
         """Set the features of `nodes`. Other nodes keep theirs."""
-        check_rows(results, len(self.nodes))
+        check_rows(results, self.num_nodes)
         data = self.graph.dstdata
         if self.is_whole:
             data.update(results)

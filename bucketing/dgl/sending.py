@@ -111,7 +111,7 @@ def pull(
 ) -> None:
     """`update_all` for the nodes `v` alone. One that is not in the graph raises `IndexError`."""
     relation = Relation(graph, etype)
-    nodes = _checked_ids("v", v, len(relation.nodes), relation.dst).unique()
+    nodes = _checked_ids("v", v, relation.num_nodes, relation.dst).unique()
     if len(nodes):
         relation.restrict(torch.isin(relation.dst, nodes).nonzero()[:, 0].to(nodes.dtype), nodes)
         relation.store(pass_messages(relation, message_func, reduce_func, apply_node_func))
@@ -132,7 +132,7 @@ def send_and_recv(
         if not is_dgl(graph):
             raise TypeError("a TensorGraph cannot look edges up by their ends: give their ids")
         edges = relation.graph.edge_ids(*edges)
-    ids = _checked_ids("edges", edges, len(relation.dst), relation.dst)
+    ids = _checked_ids("edges", edges, relation.num_edges, relation.dst)
     if len(ids):
         relation.restrict(ids, relation.dst.index_select(0, ids).unique())
         relation.store(pass_messages(relation, message_func, reduce_func, apply_node_func))
