@@ -17,6 +17,7 @@ from ..ordering import Numbers
 from .lanes import Builder, Context, Lanes, LanesType, NumbaType, Value, convert, vector_call
 
 WORD = ir.IntType(32)
+GROUP = 8  # Lanes of float32 in one of AVX2's registers.
 
 
 def _operation(result: Callable[..., NumbaType]) -> Callable[[Callable[..., Value]], Any]:
@@ -118,9 +119,22 @@ def _store_first(
     count: Value,
     lanes: Value,
 ) -> None:
-    address = _address(context, builder, signature.args[0], array, offset, lanes.type)
-    mask = _first_lanes(context, builder, count, lanes.type.count)
-    _masked(builder, "store", lanes.type, ir.VoidType(), lanes, address, WORD(1), mask)
+    """A masked store takes AMD's CPUs some twenty cycles, so only the last group gets one."""
+    size = min(lanes.type.count, GROUP)
+    for first in range(0, lanes.type.count, size):
+        chosen = ir.VectorType(WORD, size)(list(range(first, first + size)))
+        group, left = (
+            builder.shuffle_vector(lanes, lanes, chosen),
+            builder.sub(count, count.type(first)),
+        )
+        start = builder.add(offset, offset.type(first))
+        address = _address(context, builder, signature.args[0], array, start, group.type)
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(size))) as (whole, partial):
+            with whole:
+                builder.store(group, address, align=1)
+            with partial, builder.if_then(builder.icmp_signed(">", left, left.type(0))):
+                mask = _first_lanes(context, builder, left, size)
+                _masked(builder, "store", group.type, ir.VoidType(), group, address, WORD(1), mask)
 
 
 @_operation(lambda array, offset, step, lanes: types.void)

@@ -68,6 +68,14 @@ def test_all_at_once_with_weights(target, features, heads, dtype, random):
     check_reduce(target, statistics, index, nodes, values, sources, weights)
 
 
+@pytest.mark.parametrize(("features", "heads"), [(41, 1), (100, 1), (101, 1), (40, 2)])
+def test_strips_that_leave_lanes_empty(target, features, heads, random):
+    (index, nodes), (sources, rows) = (graph_of_degrees(random, DEGREES) for _ in range(2))
+    values = awkward_values(random, (rows, features), "f4", is_finite=True)
+    weights = random.choice([0.5, -1, 0, 1.25], (len(index), heads)).astype("f4")
+    check_reduce(target, [Statistic("sum")], index, nodes, values, sources, weights)
+
+
 def test_rows_that_are_whole_cache_lines(target, random):
     (index, nodes), (sources, rows) = (graph_of_degrees(random, DEGREES) for _ in range(2))
     values = sharing.aligned_empty((rows, 64), np.dtype("f4"))

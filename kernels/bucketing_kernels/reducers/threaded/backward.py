@@ -31,11 +31,10 @@ from .sharing import (
 )
 from .strips import (
     ROWS_AHEAD,
+    Form,
     Strip,
-    are_lined_up,
+    equal_strips,
     fetch,
-    lane_count,
-    list_strips,
     read,
     slot_ahead,
     strip_at,
@@ -90,13 +89,12 @@ def reduce_backward(
         for statistic, upstream, own in zip(statistics, upstreams, kept, strict=True)
     )
     is_plain = set(kinds) <= {"sum", "mean"} and not for_weights
-    width = lane_count(values, weights, 256 if is_plain else 128)
-    strips, hubs = list_strips(values, weights, width), find_hubs(layout)
+    strips, form = equal_strips(upstreams[0], weights, 256 if is_plain else 128)
+    hubs = find_hubs(layout)
     partials = aligned_empty((hubs.chunks if for_values else 0, values.shape[1]), values.dtype)
     weights = None if weights is None else rows_in_slot_order(weights, layout.edges)
     inputs = (terms, degrees, layout, receivers, values, weights, strips, hubs)
-    return_slots = _kernel(kinds, width, are_lined_up(upstreams[0], strips, width))
-    work = functools.partial(return_slots, *inputs, partials, of_values, of_weights)
+    work = functools.partial(_kernel(kinds, form), *inputs, partials, of_values, of_weights)
     share_slots(work, len(receivers), len(kinds) * values.shape[1])
     if of_values is not None and hubs.chunks:
         _add_chunks(layout, hubs, partials, of_values)
@@ -237,10 +235,11 @@ def _all_terms(kinds: tuple[Kind, ...]) -> Callable[[tuple[Term, ...], Arrival, 
 
 
 @functools.cache
-def _kernel(kinds: tuple[Kind, ...], width: int, is_lined_up: bool) -> Callable[..., None]:
+def _kernel(kinds: tuple[Kind, ...], form: Form) -> Callable[..., None]:
     all_terms, reads_messages = _all_terms(kinds), any(KEPT_COUNTS[kind][1] for kind in kinds)
+    width, features, is_lined_up = form
 
-    @variant(*kinds, width, is_lined_up)
+    @variant(*kinds, *form)
     def return_slots(
         terms: tuple[Term, ...],
         degrees: Ids,
@@ -264,7 +263,7 @@ def _kernel(kinds: tuple[Kind, ...], width: int, is_lined_up: bool) -> Callable[
             source, stop = sources[u64(row)], min(first + CHUNK, starts[u64(row + 1)])
             later = sources[u64(min(row + ROWS_AHEAD, len(sources) - 1))]
             for place in range(len(strips)):
-                strip = strip_at(strips, place, zero, is_lined_up)
+                strip = strip_at(strips, place, zero, features, is_lined_up)
                 is_first_of_head = place == 0 or strips[u64(place - 1), 2] != strip.head
                 if of_weights is not None or reads_messages:
                     fetch(values, later, strip)

@@ -18,11 +18,10 @@ from ..contract import Kept, Kind, Messages
 from .sharing import CHUNK, Hubs, chunk_number, find_hubs, first_chunk, share_slots
 from .strips import (
     ROWS_AHEAD,
+    Form,
     Strip,
-    are_lined_up,
+    equal_strips,
     fetch,
-    lane_count,
-    list_strips,
     message_at,
     strip_at,
     write,
@@ -91,13 +90,13 @@ def fold(
         std_copy=kept["std"].marks[1] if "std" in kept else no_floats,
     )
     needs = _needs(results, kept)
-    width = lane_count(values, messages.weights, ACCUMULATOR_BYTES // needs.accumulators)
-    strips, hubs = list_strips(values, messages.weights, width), find_hubs(messages.layout)
+    strips, form = equal_strips(values, messages.weights, ACCUMULATOR_BYTES // needs.accumulators)
+    hubs = find_hubs(messages.layout)
     partials = Partials(
-        np.empty((hubs.chunks, len(strips), 5, width), values.dtype),
-        np.empty((hubs.chunks, len(strips), 2, width), edges.dtype),
+        np.empty((hubs.chunks, len(strips), 5, form.width), values.dtype),
+        np.empty((hubs.chunks, len(strips), 2, form.width), edges.dtype),
     )
-    fold_slots, merge_hubs = _kernels(needs, width, are_lined_up(values, strips, width))
+    fold_slots, merge_hubs = _kernels(needs, form)
     arguments = (messages, strips, hubs, partials, outputs)
     share_slots(functools.partial(fold_slots, *arguments), len(edges), values.shape[1])
     if hubs.chunks:
@@ -194,15 +193,10 @@ def _offer(table: Numbers, node: int, later_node: int, strip: Strip, lanes: Lane
 
 
 @functools.cache
-def _kernels(
-    needs: Needs, width: int, is_lined_up: bool
-) -> tuple[Callable[..., None], Callable[..., None]]:
+def _kernels(needs: Needs, form: Form) -> tuple[Callable[..., None], Callable[..., None]]:
     has_total, has_spread, has_low, has_high, has_edges = needs
-    settings = (
-        *(name for name, is_needed in needs._asdict().items() if is_needed),
-        width,
-        is_lined_up,
-    )
+    width, features, is_lined_up = form
+    settings = (*(name for name, is_needed in needs._asdict().items() if is_needed), *form)
 
     @inlined
     def needed(state: State, zero: Lanes) -> State:
@@ -263,7 +257,7 @@ def _kernels(
         while first < end:
             stop = min(first + CHUNK, starts[u64(row + 1)])
             for place in range(len(strips)):
-                strip = strip_at(strips, place, zero, is_lined_up)
+                strip = strip_at(strips, place, zero, features, is_lined_up)
                 pivot = message_at(messages, i64(starts[u64(row)]), strip) if has_spread else zero
                 state = needed(_state_of(messages, first, strip, pivot), zero)
                 for slot in range(first + 1, stop):
@@ -292,6 +286,7 @@ def _kernels(
                     chunk += 1
                     later = _take_back(partials, chunk * len(strips) + place, zero)
                     state = _merge(state, first - start, later, min(CHUNK, stop - first))
-                finish(messages, row, strip_at(strips, place, zero, is_lined_up), state, out)
+                strip = strip_at(strips, place, zero, features, is_lined_up)
+                finish(messages, row, strip, state, out)
 
     return fold_slots, merge_hubs

@@ -147,7 +147,7 @@ def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
                     network_start = build_network(SAMPLE, 0, SAMPLE - 1, width, network)
 
             for place in range(share.first_strip, share.stop_strip):
-                strip, top = strip_at(strips, place, zero, False), ~nan
+                strip, top = strip_at(strips, place, zero), ~nan
                 for slot in range(degree):
                     key = to_key(message_at(messages, start + slot, strip), nan)
                     top = max(top, key)

@@ -11,7 +11,16 @@ import numpy as np
 
 from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, kernel, prefetch, u64
 from ...jit.lanes import Lanes
-from ...jit.vectors import as_type, item_bytes, load, load_first, store, store_first, width_of
+from ...jit.vectors import (
+    GROUP,
+    as_type,
+    item_bytes,
+    load,
+    load_first,
+    store,
+    store_first,
+    width_of,
+)
 from ...ordering import Floats, Ids, Numbers
 from ..contract import Messages
 
@@ -31,37 +40,60 @@ class Strip(NamedTuple):
     """Whether it is whole cache lines. Where that is a constant, the loops have less to do."""
 
 
+class Form(NamedTuple):
+    """What a kernel is compiled for."""
+
+    width: int
+    """The lanes, a power of two."""
+    features: int
+    """Those of every strip, or 0 if the kernel looks them up."""
+    is_lined_up: bool
+
+
 def lane_count(values: Floats, weights: Floats | None, most_bytes: int) -> int:
     """The least power of two that covers a head, as far as it fits in `most_bytes`."""
     head = values.shape[1] // (1 if weights is None else weights.shape[1])
     return min(1 << max(int(head) - 1, 0).bit_length(), most_bytes // values.itemsize)
 
 
-def list_strips(values: Floats, weights: Floats | None, width: int) -> Ids:
-    return _strip_table(values.shape[1], 1 if weights is None else weights.shape[1], width)
+def list_strips(values: Floats, weights: Floats | None, length: int) -> Ids:
+    return _strip_table(values.shape[1], 1 if weights is None else weights.shape[1], length)
 
 
 @functools.lru_cache(maxsize=256)
-def _strip_table(features: int, heads: int, width: int) -> Ids:
+def _strip_table(features: int, heads: int, length: int) -> Ids:
     size = features // heads
     table = [
-        (head * size + first, min(width, size - first), head)
+        (head * size + first, min(length, size - first), head)
         for head in range(heads)
-        for first in range(0, size, width)
+        for first in range(0, size, length)
     ]
     return np.array(table, np.int64).reshape(-1, 3)
 
 
+def equal_strips(values: Floats, weights: Floats | None, most_bytes: int) -> tuple[Ids, Form]:
+    """Strips of one length, where that takes no more of them: a kernel that knows the length reads
+    without masks. Short strips gain too little to have a kernel for each length."""
+    width = lane_count(values, weights, most_bytes)
+    head = max(values.shape[1] // (1 if weights is None else weights.shape[1]), 1)
+    length, left_over = divmod(head, -(-head // width))
+    if left_over or length < min(width, GROUP):
+        return list_strips(values, weights, width), Form(width, 0, False)
+    return list_strips(values, weights, length), Form(width, length, _is_lined_up(values, length))
+
+
 @kernel
-def are_lined_up(values: Floats, strips: Ids, width: int) -> bool:
-    is_whole = len(strips) * width == values.shape[1]
-    return is_whole and (i64(values.ctypes.data) | width * values.itemsize) % CACHE_LINE_BYTES == 0
+def _is_lined_up(values: Floats, length: int) -> bool:
+    return (i64(values.ctypes.data) | length * values.itemsize) % CACHE_LINE_BYTES == 0
 
 
 @inlined
-def strip_at(strips: Ids, place: int, zero: Lanes, is_lined_up: bool) -> Strip:
-    first, features, head = strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2]
-    return Strip(first, width_of(zero) if is_lined_up else features, head, zero, is_lined_up)
+def strip_at(
+    strips: Ids, place: int, zero: Lanes, features: int = 0, is_lined_up: bool = False
+) -> Strip:
+    """`features` and `is_lined_up` are those of the kernel's `Form`."""
+    first, own, head = strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2]
+    return Strip(first, features or own, head, zero, is_lined_up)
 
 
 @inlined
@@ -87,7 +119,8 @@ def fetch(table: Numbers, row: int, strip: Strip) -> None:
     """Ask the CPU for a strip that is needed soon."""
     offset, line = i64(row) * table.shape[-1] + strip.first, CACHE_LINE_BYTES // item_bytes(table)
     for feature in range(0, width_of(strip.zero), line):
-        prefetch(table, offset + min(feature, strip.features - 1))
+        if feature < strip.features:
+            prefetch(table, offset + feature)
     if not strip.is_lined_up:
         prefetch(table, offset + strip.features - 1)
 

@@ -225,7 +225,7 @@ def _over_rows(run_strip: Callable[..., Any], width: int) -> Callable[..., None]
             start, degree = i64(starts[u64(row)]), i64(starts[u64(row + 1)] - starts[u64(row)])
             progress[0] = row
             for place in range(share.first_strip, share.stop_strip):
-                strip = strip_at(strips, place, zero, False)
+                strip = strip_at(strips, place, zero)
                 fetch(per_node, later, strip)
                 out = run_strip(arguments, messages, start, degree, strip, scratch, progress)
                 if gradient is None:
