@@ -58,11 +58,12 @@ def on_threads_of(like: object, work: Callable[..., Result], *arguments: object)
     """`work(*arguments)`, with CPU kernels on torch's own threads if `like` is a tensor."""
     if not is_torch(like):
         return work(*arguments)
-    before = lent_team.set(_torchs_team())
+    before = lent_team.get()
     try:
+        lent_team.set(_torchs_team())
         return work(*arguments)
     finally:
-        lent_team.reset(before)
+        lent_team.set(before)
 
 
 @functools.cache

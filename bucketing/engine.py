@@ -8,6 +8,7 @@ from bucketing_kernels.ordering import INT32, INT32_MAX, INT64, Edges, Ids
 from .arrays.ids import IdArray, flat_ids
 from .arrays.libraries import HOST, restore
 from .arrays.protocols import ArrayT
+from .arrays.untraced import outside_torch_compile
 from .backends import Backend, on_threads_of, run_backend
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ def degree_bucketing(
 ) -> DegreeBuckets: ...
 
 
+@outside_torch_compile
 def degree_bucketing(
     msg_ids: IdArray | None,
     vids: IdArray,
@@ -113,6 +115,7 @@ def group_edge_by_node_degree(
 ) -> EdgeGroups: ...
 
 
+@outside_torch_compile
 def group_edge_by_node_degree(
     uids: IdArray, vids: IdArray, eids: IdArray | None = None, *, backend: Backend = "auto"
 ) -> EdgeGroups:

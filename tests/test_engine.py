@@ -6,6 +6,7 @@ import pytest
 from bucketing import degree_bucketing, group_edge_by_node_degree
 
 from . import cases, dgl_oracle
+from .processes import run_code
 from .reference import as_lists
 
 
@@ -81,3 +82,15 @@ def test_agrees_with_dgl(backend, shape, random):
     theirs = dgl_oracle.sorted_groups(dgl_oracle.group_edge_by_node_degree(keys, others, ids)())
     ours = group_edge_by_node_degree(keys, others, ids, backend=backend)
     assert as_lists(ours) == as_lists(theirs)
+
+
+def test_both_functions_inside_torch_compile():
+    pytest.importorskip("torch")
+    code = """
+        import torch, bucketing
+        def both(keys):
+            groups = bucketing.group_edge_by_node_degree(keys + 1, keys)
+            return bucketing.degree_bucketing(None, keys + 1).mids + 10 * groups.new_uids
+        print(torch.compile(both, backend="eager")(torch.tensor([4, 2, 4])).tolist())
+    """
+    assert run_code(code) == "[31, 50, 52]"

@@ -9,7 +9,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def outside_torch_compile(function: Function) -> Function:
-    """Tracing would unroll every bucket, and do so again for every graph."""
+    """For work that depends on the buckets, which tracing would unroll again for every graph, and
+    for calls of Numba, which it cannot follow."""
 
     disabled: list[Callable[..., Any]] = []
 

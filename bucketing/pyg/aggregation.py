@@ -10,12 +10,12 @@ from torch_geometric.nn.inits import reset
 
 from .. import reducers
 from ..arrays.protocols import Tree
+from ..arrays.untraced import outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.reducer import Reducer
 from ..reducing.reuse import check_schedule, padded_once
 from ..reducing.schedule import Schedule
 from ..reducing.trees import map_leaves
-from ..reducing.untraced import outside_torch_compile
 from . import per_node
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..arrays.libraries import is_jax
 from ..arrays.protocols import Array
+from ..arrays.untraced import outside_torch_compile
 from .blocks import Block
 from .kernel_calls import Wiring
 from .levels import Graphs, LevelSchedule, Routes
@@ -12,7 +13,6 @@ from .operations import Operations, common_operations
 from .schedule import Schedule
 from .structure import Parts, Shape, Structure
 from .trees import leaves, map_leaves, rebuild
-from .untraced import outside_torch_compile
 
 
 @outside_torch_compile

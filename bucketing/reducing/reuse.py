@@ -6,11 +6,11 @@ import weakref
 import torch
 
 from ..arrays.libraries import to_host
+from ..arrays.untraced import outside_torch_compile
 from .autodiff.binding import PLAIN
 from .autodiff.torch_binding import TORCH_BINDING
 from .kernel_calls import RECEIVERS
 from .schedule import Schedule
-from .untraced import outside_torch_compile
 
 REMEDY = "build it from this graph's destinations, with any self-loops that the layer adds"
 

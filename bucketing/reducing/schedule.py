@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, overload
 from ..arrays.ids import IdArray
 from ..arrays.libraries import is_torch
 from ..arrays.protocols import Array, ArrayT, Tree
+from ..arrays.untraced import outside_torch_compile
 from ..backends import Backend
 from ..engine import DegreeBuckets
 from . import building, moving, storing
@@ -18,7 +19,6 @@ from .operations import on_device_of, operations_for
 from .reducer import Reducer, SoftmaxReducer, plain_number, run_reducers
 from .running import MailboxRun
 from .structure import Shape, Structure
-from .untraced import outside_torch_compile
 
 __all__ = ["Bucket", "Schedule", "Shape"]  # The pickles of 0.2.0 look for Shape here.
 

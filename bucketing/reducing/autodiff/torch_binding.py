@@ -9,9 +9,9 @@ from torch import Tensor
 from bucketing_kernels.reducers.contract import Layout
 
 from ...arrays.protocols import Array
+from ...arrays.untraced import outside_torch_compile
 from ...backends import run_on_target
 from ..kernel_calls import REDUCE, RUN_LOOP_GRADIENT, SOFTMAX, Arrays, KernelCall, Wiring
-from ..untraced import outside_torch_compile
 from . import torch_gradients
 from .binding import PLAIN, Binding, Reduction, UserLoop
 from .torch_operators import call, is_transformed, operator_of
