@@ -268,13 +268,14 @@ def shapes(options, device="cpu"):
     cases = [
         (shape, 10**6, 32) for shape in ("uniform", "power law", "one hub", "mostly degree one")
     ]
-    cases += [("power law", 10**6, 1), ("power law", 10**6, 7), ("power law", 10**5, 1433)]
+    cases += [("power law", 10**6, features) for features in (1, 7, 41, 100)]
+    cases += [("power law", 10**5, features) for features in (32, 1433)]
     for shape, edges, features in cases:
         if options.wants(f"{shape} x {features}", edges):
             p = Problem(shape, edges, features, device)
             calls = {name: p.ours(fn) for name, fn in functions.items()}
             if device == "cpu":
-                calls["DGL's max"] = p.dgl("copy_u_max")
+                calls |= {"DGL's sum": p.dgl("copy_u_sum"), "DGL's max": p.dgl("copy_u_max")}
             steps = {name: partial(step, p, call, True) for name, call in calls.items()}
             yield {"graph": shape, "edges": edges, "features": features} | in_turns(steps, wait)
 

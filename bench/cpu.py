@@ -87,6 +87,7 @@ def compare(label, job, arguments, library):
         "SciPy": recipe_ms(recipes.scipy_recipe, keys, columns, listed),
         "torch": recipe_ms(recipes.torch_recipe, *recipes.split_arguments(job, tensors)),
     }
+    copy_ms = median_ms(lambda: [array.copy() for array in arguments if array is not None])
     return {
         "workload": label,
         "edges": len(keys),
@@ -94,7 +95,8 @@ def compare(label, job, arguments, library):
         "DGL": dgl_ms,
         "DGL, arrays fetched": fetching_ms,
         **recipes_ms,
-        "copy": median_ms(lambda: [array.copy() for array in arguments if array is not None]),
+        "copy": copy_ms,
+        "ours / copy": ours_ms / copy_ms,
         "DGL / ours": dgl_ms / ours_ms,
         "best recipe / ours": min(recipes_ms.values()) / ours_ms,
         "fallback / NumPy": fallback_ms / recipes_ms["NumPy"],
