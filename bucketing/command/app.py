@@ -58,7 +58,10 @@ def _add_job(name: JobName, description: str) -> None:
     @app.command(name, help=description, epilog=FILE_HELP)
     @click.argument("file")
     @click.option(
-        "--by", type=click.Choice(["dst", "src"]), default="dst", help="Whose degree counts."
+        "--by",
+        type=click.Choice(["dst", "src"]),
+        default="dst",
+        help="dst: in-degrees; src: out-degrees.",
     )
     @backend_flag
     @click.option("--out", metavar="PATH", help="An .npz file or, with Dask, a folder.")
@@ -95,8 +98,8 @@ def _add_job(name: JobName, description: str) -> None:
         run_job(request, Path(file).name, lambda: read_with_progress(file, options))
 
 
-_add_job("schedule", "Bucket nodes and their messages by degree. This is degree_bucketing.")
-_add_job("group", "Order edges by the degree of one end. This is group_edge_by_node_degree.")
+_add_job("schedule", "Bucket nodes and their messages by degree, and print the buckets.")
+_add_job("group", "Order edges by the degree of one end, and print the groups.")
 
 
 @app.command(epilog=f"{FILE_HELP} OUT is a .csv, .tsv, .txt, .parquet or .graph file.")

@@ -86,6 +86,7 @@ def run_job(request: Request, title: str, read: Callable[[], Reading]) -> None:
 def hand_out(request: Request, title: str, outcome: Outcome, names: Rows | None) -> None:
     if request.out:
         save_schedule(outcome.result, request.out, names)
+        outcome = outcome._replace(timing=f"{outcome.timing}\nSaved in {request.out}")
     present(request, title, outcome)
 
 

@@ -240,7 +240,7 @@ class Graph:
         if self.two_mode:
             raise ValueError(
                 "a two-mode graph cannot be made undirected, since its sides share id numbers: "
-                "bucket each side on its own"
+                "leave that step out, and bucket each side on its own"
             )
         keep, features = self.src != self.dst, self.edge_features
         if features is not None:

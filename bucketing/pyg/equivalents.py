@@ -25,6 +25,7 @@ SAME = {
     aggr.MaxAggregation: reducers.max,
 }
 SPREADS = (aggr.VarAggregation, aggr.StdAggregation)
+RECURRENT = (aggr.LSTMAggregation, aggr.GRUAggregation)
 QUANTILES = (aggr.QuantileAggregation, aggr.MedianAggregation)
 
 
@@ -38,6 +39,8 @@ def why_not(aggregation: aggr.Aggregation) -> str | None:
     """Why `aggregate` cannot stand in for it, if it cannot."""
     parts = _parts(aggregation)
     for part in parts:
+        if type(part) in RECURRENT:
+            return f"it has PyG's {type(part).__name__}: replace it by that of bucketing.pyg"
         if type(part) not in (*SAME, *SPREADS, *QUANTILES):
             return f"no reducer matches {type(part).__name__}"
         if type(part) in QUANTILES and part.interpolation == "nearest":

@@ -86,6 +86,7 @@ class Fusion:
 
     def install(self) -> None:
         layer = self.layer
+        layer.__prepare_scriptable__ = self.refuse_scripting
         self.aggregation = fusibility.replaceable_aggregation(layer)
         if self.aggregation is not None:
             self.aggregation.forward = self.aggregate
@@ -95,6 +96,12 @@ class Fusion:
                 layer.propagate = self.propagate
         if fusibility.is_inherited(layer, "edge_update", GATConv):
             layer.edge_update = self.attend
+
+    def refuse_scripting(self) -> None:
+        raise RuntimeError(
+            "torch.jit.script cannot compile a fused layer: script a copy that is not fused, or "
+            "use torch.compile or torch.export"
+        )
 
     def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
         if torch.compiler.is_compiling():

@@ -53,7 +53,7 @@ def test_json(command, edges, arguments, expected):
 
 
 def test_a_saved_schedule_has_the_names(command, edges):
-    command("schedule", edges, "--out", "s.npz")
+    assert command("schedule", edges, "--out", "s.npz").output.endswith("Saved in s.npz\n")
     assert load_names("s.npz")[load_schedule("s.npz").nids].tolist() == ["cy", "bob", "ann", "dee"]
 
 

@@ -396,3 +396,9 @@ def test_a_quantile_that_changes_and_an_ensemble(x, edge_index):
     plain.aggr_module.q.fill_(0.9)
     fused.load_state_dict(plain.state_dict())
     torch.testing.assert_close(fused(x, edge_index), plain(x, edge_index), atol=1e-4, rtol=1e-4)
+
+
+def test_what_cannot_be_done_names_what_can():
+    assert "bucketing.pyg" in fusion_report(fuse(nn.SAGEConv(8, 8, "lstm")))[""]
+    with pytest.raises(RuntimeError, match="script a copy that is not fused"):
+        torch.jit.script(fuse(nn.GraphSAGE(8, 8, num_layers=2, aggr="max")))

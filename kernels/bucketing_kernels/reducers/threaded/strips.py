@@ -1,4 +1,4 @@
-"""Reading messages a *strip* at a time: as many consecutive features as there are lanes.
+"""Reading messages a *strip* at a time: consecutive features, at most one for each lane.
 
 A strip never crosses from one head into the next, so one weight scales all of it. The kernels here
 take their weights in slot order.
