@@ -88,9 +88,15 @@ def _check_first_row(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
     if is_below[heads[0]] or not is_below.any():
         return
     # Where every other neighbour has a row, as NetworkX writes them, one without is out of place.
-    has_stranger = has_row[is_below].all() and not has_row[first_row].all()
+    strangers = first_row[~has_row[first_row]]
+    has_stranger = has_row[is_below].all() and len(strangers) > 0
     is_apart = not is_below[first_row].any() and not any(map(NUMBER.fullmatch, names[first_row]))
     cause = f"line {rows.lines[0]} has names that occur nowhere else"
+    if has_stranger and not is_apart:
+        cause = (
+            f"line {rows.lines[0]} lists {names[strangers[0]][:60]!r}, which unlike the "
+            "neighbours below has no row of its own"
+        )
     shown = (line.text for line in stream.first_lines)
     if options.header is None and (has_stranger or is_apart):
         readings = header_or_not("is a title or a header", "a node and its neighbours")
@@ -102,7 +108,10 @@ def _check_first_row(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
 
 def _check_header_is_not_repeated(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:
     names, starts = np.asarray(rows.names), np.cumsum(rows.lengths) - rows.lengths
-    header = [field for field in stream.syntax.split(stream.first_lines[0].text) if field]
+    fields = stream.syntax.split(stream.first_lines[0].text)
+    header = list(filter(None, (field.rstrip(":") for field in fields)))
+    if not header:
+        return
     is_alike = (rows.lengths == len(header)) & np.isin(heads, np.flatnonzero(names == header[0]))
     for row in np.flatnonzero(is_alike):
         if names[rows.ids[starts[row] : starts[row] + len(header)]].tolist() == header:

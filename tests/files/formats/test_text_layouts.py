@@ -76,6 +76,7 @@ def test_nodes_without_edges_are_kept(read):
     ("content", "message"),
     [
         ("node friends\na b\nnode friends\nb c\n", "line 3 repeats the header"),
+        ("node: friends\na: b\nnode: friends\nb: c\n", "line 3 repeats the header"),
         ("My class\nnode friends\na b\nb a\n", "line 2 has names that occur nowhere else"),
     ],
 )
@@ -146,7 +147,7 @@ def test_rows_beyond_the_limit_for_edges(read, random, monkeypatch):
         ("adjacency", "0 1 2\n1 2\n2 0\nTotal 4\n", "line 4 .*text among rows of integers"),
         ("adjacency", "node,friends\na,b,c\nb,a\n", "line 1 .*`header=True`"),
         ("adjacency", "node friends\na b\nnode friends\nb c\n", "line 1 .*`header=True`"),
-        ("adjacency", "Friends of a\na b\nb a\n", "line 1 .*`header=True`"),
+        ("adjacency", "Friends of a\na b\nb a\n", "line 1 lists 'of'.*`header=True`"),
         ("adjacency", "Survey 2024\na b\nb\n", "line 1 .*`header=True`"),
         ("adjacency", "0,1,2\na,b,c\nb,c,\nc,,\n", "line 1 .*`header=True`"),
         ("adjacency", "0,1,2\n#REF!,2\n", "line 2 .*missing id"),
