@@ -71,7 +71,7 @@ def _torchs_team() -> Team | None:
     torch = sys.modules["torch"]
     try:
         return Team(torch._C.__file__, torch.get_num_threads)
-    except AttributeError:  # This build has no OpenMP, or does not show it.
+    except AttributeError:  # This build has no OpenMP, an old one, or does not show it.
         return None
 
 

@@ -2,7 +2,7 @@
 
 After each of that library's operations its threads spin for milliseconds, waiting for the next.
 They would take the cores from our own threads, so they are given our tasks instead. GCC's, LLVM's
-and Intel's runtimes all export the two functions that it takes.
+and Intel's runtimes all export the functions that it takes.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 
 FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
 FLAGS_FIELD = 6  # Of /proc/self/stat, after the name of the program.
+SOFT_PAUSE = 1  # OpenMP's omp_pause_soft, which keeps the runtime's settings.
 FIRST_PROCESS = os.getpid()
 
 Helper = ctypes.CFUNCTYPE(None, ctypes.py_object)
@@ -32,7 +33,14 @@ class Team:
         self._start, self._end = runtime.GOMP_parallel_start, runtime.GOMP_parallel_end
         self._start.argtypes = (Helper, ctypes.py_object, ctypes.c_uint)
         self._start.restype = self._end.restype = None
-        self._size = size
+        self._pause, self._size, self._has_run = runtime.omp_pause_resource_all, size, False
+        os.register_at_fork(before=self._end_threads)
+
+    def _end_threads(self) -> None:
+        """Threads that we started must not make the library hang in a forked child. The runtime
+        starts new ones, on both sides, when it next needs them."""
+        if self._has_run and not _is_forked(os.getpid()):
+            self._pause(SOFT_PAUSE)
 
     def can_replace(self, threads: int) -> bool:
         """The whole team works or none of it, since the runtime ends the threads that it leaves
@@ -51,7 +59,7 @@ class Team:
             except BaseException as error:  # ctypes would only print it.
                 errors.append(error)
 
-        size = self._size()
+        size, self._has_run = self._size(), True
         # Ctrl-C is noticed only after a call, so it cannot come between these two and their `try`.
         try:
             self._start(_call_argument, help_out_and_keep_errors, size)

@@ -95,19 +95,22 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
 
     # Neighbouring tasks touch the same fresh pages, so threads start from opposite ends.
     ends = cycle((waiting.pop, waiting.popleft))
-    threads, team = min(get_num_threads(), len(tasks)), lent_team.get()
-    if team is not None and team.can_replace(threads):
+    threads, team = get_num_threads(), lent_team.get()
+    busy = min(threads, len(tasks))
+    if team is not None and team.can_replace(busy):
         team.run(lead, lambda: drain(next(ends)))
     else:
-        _run_on_pool(lead, lambda: drain(next(ends)), threads)
+        _run_on_pool(lead, lambda: drain(next(ends)), threads, busy)
     return results
 
 
-def _run_on_pool(lead: Callable[[], None], help_out: Callable[[], None], threads: int) -> None:
+def _run_on_pool(
+    lead: Callable[[], None], help_out: Callable[[], None], threads: int, busy: int
+) -> None:
     helpers: list[Future[None]] = []
     with contextlib.suppress(RuntimeError):  # No thread can start, as during shutdown.
-        for _ in range(threads - 1):
-            helpers.append(_pool(get_num_threads() - 1).submit(help_out))
+        for _ in range(busy - 1):
+            helpers.append(_pool(threads - 1).submit(help_out))
     try:
         lead()
     finally:

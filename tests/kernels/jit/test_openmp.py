@@ -97,6 +97,23 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads(before_the_fork):
     assert run_code(code) == "[4]"
 
 
+def test_torch_works_on_both_sides_of_a_fork_after_we_started_its_threads():
+    code = """
+        import os, signal, numpy, torch, bucketing
+        torch.set_num_threads(2)
+        bucketing.set_num_threads(2)
+        bucketing.degree_bucketing(None, torch.from_numpy(numpy.arange(10**6) // 4))
+        for generation in range(2):
+            if os.fork():
+                os.wait()
+                break
+            signal.alarm(200)
+        print(int(torch.ones(10**6).sum()), torch.get_num_threads(), flush=True)
+        os._exit(0)
+    """
+    assert run_code(code).splitlines() == ["1000000 2"] * 3
+
+
 def test_an_interrupt_at_any_moment_leaves_the_team_whole():
     code = """
         import signal, threading, torch, bucketing
