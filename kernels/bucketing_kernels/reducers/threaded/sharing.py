@@ -19,7 +19,7 @@ from ...ordering import Floats, Ids
 from ..contract import Layout
 
 CHUNK = 1024
-MIN_SHARE_VALUES = 1 << 19  # Messages times features that repay waking a thread.
+MIN_SHARE_VALUES = 1 << 20  # Messages times features that repay waking a thread.
 MIN_FEATURES = 8  # Fewer take as long.
 PAGE_BYTES = 4096
 HUGE_PAGE_BYTES = 1 << 21
