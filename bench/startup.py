@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,9 @@ SCRIPT = "import sys, pandas; pandas.read_csv(sys.argv[1], header=None)"
 
 
 def python_ms(*arguments, seconds=2):
-    command = [sys.executable, *arguments]
-    return median_ms(
-        lambda: subprocess.run(command, check=True, capture_output=True), seconds=seconds
-    )
+    call = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+    call()  # Compiles.
+    return median_ms(call, seconds=seconds)
 
 
 def run(options):
