@@ -17,6 +17,7 @@ MAX_PARTS = 1024  # More write streams than this overflow the L1 cache.
 PART_ITEMS = 1 << 14  # The results of two parts should fit in an L2 cache of 512 KB.
 SEGMENT_ITEMS = 512  # Segments must be long enough to be read as streams.
 MIN_TILE = 1 << 12
+MAX_TILE = 1 << 18  # A position and the low bits of a key fit in 32 bits, up to 16 million nodes.
 
 
 def part_count(items: int) -> int:
@@ -25,7 +26,7 @@ def part_count(items: int) -> int:
 
 def allocate_offsets(items: int, parts: int) -> tuple[int, Numbers]:
     """The tile length for this job, and its table of segments, to be filled by `place_tile`."""
-    tile = max(min(parts * SEGMENT_ITEMS, items // task_count()), MIN_TILE)
+    tile = max(min(parts * SEGMENT_ITEMS, items // task_count(), MAX_TILE), MIN_TILE)
     return tile, np.empty((-(-items // tile), parts + 1), np.int64)
 
 

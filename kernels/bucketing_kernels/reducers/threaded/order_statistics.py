@@ -32,7 +32,7 @@ from .sharing import Share, aligned_empty, share_rows
 from .strips import ROWS_AHEAD, Strip, fetch, lane_count, list_strips, message_at, strip_at, write
 
 STRIP_BYTES = 64
-COST = 4  # Of a value, against one in a fold.
+COST = 8  # Of a value, against one in a fold.
 
 ranks_in_use = kernel(ranking.ranks_in_use)
 
