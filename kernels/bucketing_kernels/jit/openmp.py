@@ -1,8 +1,8 @@
 """Run tasks on the OpenMP threads of another library.
 
 After each of that library's operations its threads spin for milliseconds, waiting for the next.
-They would take the cores from our own threads, so they are given our tasks instead. GCC's, LLVM's
-and Intel's runtimes all export the functions that it takes.
+They would take the cores from our own threads, so they are given our tasks instead. That takes the
+functions that GCC compiles a parallel region to, and whose runtime torch brings on Linux.
 """
 
 import contextlib

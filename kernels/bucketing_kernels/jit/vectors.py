@@ -119,14 +119,12 @@ def _store_first(
     count: Value,
     lanes: Value,
 ) -> None:
-    """A masked store takes AMD's CPUs some twenty cycles, so only the last group gets one."""
+    """A masked store is slow on AMD's CPUs, so only the last group gets one."""
     size = min(lanes.type.count, GROUP)
     for first in range(0, lanes.type.count, size):
         chosen = ir.VectorType(WORD, size)(list(range(first, first + size)))
-        group, left = (
-            builder.shuffle_vector(lanes, lanes, chosen),
-            builder.sub(count, count.type(first)),
-        )
+        group = builder.shuffle_vector(lanes, lanes, chosen)
+        left = builder.sub(count, count.type(first))
         start = builder.add(offset, offset.type(first))
         address = _address(context, builder, signature.args[0], array, start, group.type)
         with builder.if_else(builder.icmp_signed(">=", left, left.type(size))) as (whole, partial):
