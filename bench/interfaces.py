@@ -19,7 +19,6 @@ from .layers import step
 from .measuring import in_turns
 from .workloads import Workload, node_count
 
-# Nothing was tuned on these.
 GRAPHS = (("R-MAT", 20_000, 48), ("R-MAT", 700_000, 48))
 
 

@@ -20,8 +20,8 @@ One reducer in torch, on a power-law graph, with the structure built beforehand 
 with their weights in that order; we get those only where the row says so.""",
     "shapes": "Forward and backward on awkward graphs and widths.",
     "interfaces": """\
-R-MAT graphs with 48 features, which nothing was tuned on. Our time includes building the
-schedule, except on a DGL graph, which keeps it.""",
+R-MAT graphs with 48 features. Our time includes building the schedule, except on a DGL graph,
+which keeps it.""",
     "cpu": """\
 The two functions: the whole public call, with int64 ids and `msg_ids` given unless the row says
 otherwise. `bench/workloads.py` has the graphs.
