@@ -95,12 +95,16 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
 
     # Neighbouring tasks touch the same fresh pages, so threads start from opposite ends.
     ends = cycle((waiting.pop, waiting.popleft))
+
+    def help_out() -> None:
+        drain(next(ends))
+
     threads, team = get_num_threads(), lent_team.get()
     busy = min(threads, len(tasks))
     if team is not None and team.can_replace(busy):
-        team.run(lead, lambda: drain(next(ends)))
+        team.run(lead, help_out)
     else:
-        _run_on_pool(lead, lambda: drain(next(ends)), threads, busy)
+        _run_on_pool(lead, help_out, threads, busy)
     return results
 
 

@@ -79,9 +79,11 @@ def _plain(helper: object) -> Function:
     return cast(Function, getattr(helper, "py_func", helper))
 
 
-def compile_with_helpers(function: Function, jit: Callable[[Function], Any]) -> Any:
+def compile_with_helpers(
+    function: Function, jit: Callable[[Function], Any]
+) -> tuple[Any, list[Any]]:
     """Compile `function`, the plain functions of its own module that it calls, and afresh the Numba
-    functions that it calls."""
+    functions that it calls. Returns the first, and a list of all."""
     compiled: dict[Function, Any] = {}
 
     def visit(own: Function) -> Any:
@@ -113,7 +115,8 @@ def compile_with_helpers(function: Function, jit: Callable[[Function], Any]) -> 
         vars(stand_in).update(members)
         return stand_in
 
-    return visit(function)
+    outermost = visit(function)
+    return outermost, list(compiled.values())
 
 
 def refuse_integer_powers(functions: Iterable[Any]) -> None:

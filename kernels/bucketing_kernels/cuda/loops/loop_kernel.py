@@ -30,17 +30,15 @@ class LoopBatch(NamedTuple):
     features: int
 
 
+def _device_function(function: Function) -> Any:
+    replace_min_and_max(function.__globals__)
+    return cuda.jit(function, device=True)
+
+
 @functools.lru_cache(maxsize=256)
 def loop_kernel(source: Function, is_gradient: bool, _captured: Hashable) -> tuple[Any, list[Any]]:
     """A dispatcher, which compiles once it is given arguments, and the user's functions in it."""
-    own_functions = []
-
-    def device_function(own: Function) -> Any:
-        replace_min_and_max(own.__globals__)
-        own_functions.append(cuda.jit(own, device=True))
-        return own_functions[-1]
-
-    function = compile_with_helpers(source, device_function)
+    function, own_functions = compile_with_helpers(source, _device_function)
 
     def run_rows(
         nodes: NDArray[np.integer[Any]],

@@ -50,10 +50,14 @@ class Form(NamedTuple):
     is_lined_up: bool
 
 
+def _head_size(values: Floats, weights: Floats | None) -> int:
+    """Without features it is 1, so that there is still a width to compile for."""
+    return max(int(values.shape[1] // (1 if weights is None else weights.shape[1])), 1)
+
+
 def lane_count(values: Floats, weights: Floats | None, most_bytes: int) -> int:
     """The least power of two that covers a head, as far as it fits in `most_bytes`."""
-    head = values.shape[1] // (1 if weights is None else weights.shape[1])
-    return min(1 << max(int(head) - 1, 0).bit_length(), most_bytes // values.itemsize)
+    return min(1 << (_head_size(values, weights) - 1).bit_length(), most_bytes // values.itemsize)
 
 
 def list_strips(values: Floats, weights: Floats | None, length: int) -> Ids:
@@ -74,8 +78,7 @@ def _strip_table(features: int, heads: int, length: int) -> Ids:
 def equal_strips(values: Floats, weights: Floats | None, most_bytes: int) -> tuple[Ids, Form]:
     """Strips of one length, where that takes no more of them: a kernel that knows the length reads
     without masks. Short strips gain too little to have a kernel for each length."""
-    width = lane_count(values, weights, most_bytes)
-    head = max(values.shape[1] // (1 if weights is None else weights.shape[1]), 1)
+    width, head = lane_count(values, weights, most_bytes), _head_size(values, weights)
     length, left_over = divmod(head, -(-head // width))
     if left_over or length < min(width, GROUP):
         return list_strips(values, weights, width), Form(width, 0, False)

@@ -86,18 +86,13 @@ def _run(
 
 
 def _compile(source: Callable[..., Any], signature: tuple[Any, ...], is_gradient: bool) -> Any:
-    compiled = []
-
-    def jit(own: Callable[..., Any]) -> Any:
-        compiled.append(numba.njit(own, boundscheck=True, forceinline=True, **OPTIONS))
-        return compiled[-1]
-
-    function = compile_with_helpers(source, jit)
+    jit = numba.njit(boundscheck=True, forceinline=True, **OPTIONS)
+    function, own_functions = compile_with_helpers(source, jit)
     try:
         function.compile(signature)
     except Exception as error:  # Numba raises several unrelated types.
         raise CompileError(str(error)) from None
-    refuse_integer_powers(compiled)
+    refuse_integer_powers(own_functions)
     result = function.nopython_signatures[0].return_type
     if not is_gradient and not isinstance(result, (LanesType, *SCALARS)):
         raise CompileError(f"it must return one number on every path, but returns {result}")
