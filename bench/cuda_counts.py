@@ -54,18 +54,19 @@ class TallyingDevice(EmulatedDevice):
 
     def __init__(self):
         super().__init__(Tuning(), TALLIES)
-        self.loaded_bytes = self.chain = 0
+        self.launches = self.loaded_bytes = self.chain = 0
 
     def launch(self, program, *arguments, **options):
         super().launch(program, *arguments, **options)
+        self.launches += 1
         library = load(program, self.sanitize, self.edits)
         self.loaded_bytes += ctypes.c_uint64.in_dll(library, "tallied_bytes").value
         self.chain += ctypes.c_uint64.in_dll(library, "most_loads_of_a_thread").value
 
     def take_counts(self):
         """The chain is the most loads of one thread, summed over the launches."""
-        counts = (self.take_costs().launches, round(self.loaded_bytes / 1e6), self.chain)
-        self.loaded_bytes = self.chain = 0
+        counts = (self.launches, round(self.loaded_bytes / 1e6), self.chain)
+        self.launches = self.loaded_bytes = self.chain = 0
         return counts
 
 

@@ -1,6 +1,8 @@
 import os
+import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,27 +12,72 @@ import torch
 import bucketing
 from bucketing import backends
 from bucketing.command.app import main
-from bucketing_kernels.cuda.device import import_cupy
+from bucketing_kernels.cuda.device import CupyDevice, import_cupy
 
-from .emulator import EmulatedDevice
+from . import stand_in
+from .devices import SMALL_TILES
 
 pytest.register_assert_rewrite("tests.cases")
 
+HAS_GPU = stand_in.has_nvidias_driver()
+WHY_NO_STAND_IN = pytest.StashKey()
 
-def has_gpu():
-    try:
-        import_cupy()
-    except (ImportError, RuntimeError):
-        return False
-    return True
+
+def pytest_configure(config):
+    if not HAS_GPU:
+        try:
+            stand_in.install()
+        except stand_in.UnavailableError as error:
+            config.stash[WHY_NO_STAND_IN] = f"there is no GPU, and no stand-in for one: {error}"
+
+
+def pytest_report_header():
+    return f"CUDA: {'a real GPU' if HAS_GPU else 'the stand-in, which is not a GPU'}"
 
 
 def pytest_collection_modifyitems(config, items):
-    """Tests marked `gpu` are left out without one, unless they were asked for."""
-    if "gpu" not in config.option.markexpr.split() and not has_gpu():
-        left_out = [item for item in items if item.get_closest_marker("gpu")]
+    """Tests for the other kind of machine are left out, unless they were asked for."""
+    marker = "stand_in" if HAS_GPU else "real_gpu"
+    if marker not in re.findall(r"\w+", config.option.markexpr):
+        left_out = [item for item in items if item.get_closest_marker(marker)]
         config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+        items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+def pytest_runtest_setup(item):
+    if HAS_GPU or not any(map(item.get_closest_marker, ("gpu", "stand_in"))):
+        return
+    if reason := item.config.stash.get(WHY_NO_STAND_IN, None):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    # A pool would hide overruns, and reads of what is freed or was never written.
+    import_cupy().cuda.set_allocator(None)
+    stand_in.take_log()
+
+
+@pytest.fixture
+def cupy():
+    return import_cupy()
+
+
+@pytest.fixture
+def memory_pool(cupy):
+    """CuPy's pool, as users have it."""
+    pool = cupy.get_default_memory_pool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        yield pool
+
+
+@pytest.fixture
+def host_torch_device(monkeypatch, cupy):
+    """For tests marked `stand_in`. Its `torch_stream` is what torch calls the current one."""
+    from .stand_in.host_tensors import HostTorchDevice
+
+    device = HostTorchDevice(SMALL_TILES)
+    device.torch_stream = cupy.cuda.Stream()
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=device.torch_stream.ptr)
+    )
+    return device
 
 
 @pytest.fixture
@@ -76,15 +123,15 @@ def tiny_cpu_tiles(monkeypatch, threads):
         "numpy",
         "numba",
         "numba, tiny tiles",
-        "cuda, emulated",
         pytest.param("cuda", marks=pytest.mark.gpu),
+        pytest.param("cuda, small tiles", marks=pytest.mark.gpu),
     ]
 )
-def backend(request, use_device):
+def backend(request, monkeypatch):
     if request.param == "numba, tiny tiles":
         request.getfixturevalue("tiny_cpu_tiles")
-    if request.param == "cuda, emulated":
-        use_device(EmulatedDevice())
+    if request.param == "cuda, small tiles":
+        monkeypatch.setattr(CupyDevice, "tuning", SMALL_TILES)
     return request.param.partition(",")[0]
 
 
@@ -127,14 +174,10 @@ LIBRARIES = {
     "cupy": lambda array: import_cupy().asarray(array),
     "torch on cuda": lambda array: torch.tensor(array, device="cuda"),
 }
+MARKS = {"cupy": pytest.mark.gpu, "torch on cuda": pytest.mark.real_gpu}
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(name, marks=pytest.mark.gpu if name in ("cupy", "torch on cuda") else ())
-        for name in LIBRARIES
-    ]
-)
+@pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, ())) for name in LIBRARIES])
 def array(request):
     """Makes an array of one library."""
     return lambda values: LIBRARIES[request.param](np.asarray(values))

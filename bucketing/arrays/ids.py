@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bucketing_kernels.ordering import INT32, INT64, Ids
 
-from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, to_host
+from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, on_device_of, to_host
 from .protocols import Array, SupportsArray, SupportsCudaArray, SupportsDLPack
 
 IdArray: TypeAlias = Array | SupportsArray | SupportsDLPack | SupportsCudaArray | Sequence[int]
@@ -46,7 +46,7 @@ def flat_ids(name: str, value: IdArray) -> tuple[Any, str | None]:
         raise TypeError(f"{name} is traced, but the buckets' shapes depend on it: call outside jit")
     if is_on_cuda(value):
         array = as_cupy(value)
-        with array.device:
+        with on_device_of(array):
             return _flatten(name, array), f"cuda:{array.device.id}"
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries: drop or fill them first")

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bucketing_kernels.cuda.device import import_cupy, uncaptured_stream
+
 HOST = "cpu"
 DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
 
@@ -41,8 +43,6 @@ def is_on_cuda(value: Any) -> bool:
 
 def as_cupy(value: Any) -> Any:
     """A view of a CUDA array, safe to use on CuPy's current stream of the array's device."""
-    from bucketing_kernels.cuda.device import import_cupy
-
     cupy = import_cupy()
     if isinstance(value, cupy.ndarray):
         return value
@@ -53,6 +53,16 @@ def as_cupy(value: Any) -> Any:
     index = cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else None
     with cupy.cuda.Device(index):
         return cupy.asarray(value)
+
+
+def on_device_of(array: Any) -> contextlib.AbstractContextManager[object]:
+    """The context for work on an array. CuPy allocates on the current device, whatever the
+    operands' is, and must not be capturing a graph there."""
+    if not is_cupy(array):
+        return contextlib.nullcontext()
+    uncaptured_stream(array.device.id)
+    device: contextlib.AbstractContextManager[object] = array.device
+    return device
 
 
 def gpu_of(array: Any) -> int | None:

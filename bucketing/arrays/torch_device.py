@@ -1,13 +1,14 @@
 """The GPU as a torch caller sees it."""
 
-from types import SimpleNamespace
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.func import debug_unwrap
 
-from bucketing_kernels.cuda.device import CupyDevice, CupyStream, DeviceArray
+from bucketing_kernels.cuda.device import CupyDevice, DeviceArray, external_stream
 
 TORCH_DTYPES = {
     np.dtype(name): getattr(torch, name) for name in ("int32", "int64", "float32", "float64")
@@ -34,13 +35,11 @@ class TorchDevice(CupyDevice):
                 array = torch.from_dlpack(array)
         return self._plain(array)
 
-    def find_stream(self) -> CupyStream:
-        """It is never made CuPy's current stream, where 0 may stand for another."""
-        # Only recent versions of torch give their streams this protocol.
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
         handle = torch.cuda.current_stream(self.index).cuda_stream
-        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-        stream: CupyStream = self.cupy.cuda.Stream.from_external(foreign)
-        return stream
+        with self.cupy.cuda.Device(self.index), external_stream(handle) as self._stream:
+            yield
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         try:

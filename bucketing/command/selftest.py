@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from bucketing_kernels.cuda.device import import_cupy
 from bucketing_kernels.jit.threads import get_num_threads
 from bucketing_kernels.ordering import Ids
 
@@ -26,7 +27,7 @@ def check_backends() -> bool:
     for backend in ("numpy", "numba", "cuda"):
         started = time.perf_counter()
         try:
-            degree_bucketing(None, np.empty(0, np.int64), backend=backend)
+            _open(backend)
         except (ImportError, RuntimeError) as error:
             print(f"{backend:6} not available: {error}")
             continue
@@ -43,6 +44,14 @@ def check_backends() -> bool:
         print(f"{backend:6} {verdict} ({time.perf_counter() - started:.1f} s)", flush=True)
         results[backend], all_agree = own, all_agree and not wrong
     return all_agree
+
+
+def _open(backend: Backend) -> None:
+    """It launches nothing on a GPU, where a kernel that fails must not pass for a missing one."""
+    if backend == "cuda":
+        import_cupy()
+    else:
+        degree_bucketing(None, np.empty(0, np.int64), backend=backend)
 
 
 def _run_samples(backend: Backend) -> list[Ids]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.ids import IdArray, flat_ids, ids_in_own_library
-from ..arrays.libraries import HOST, is_jax, restore, to_host
+from ..arrays.libraries import HOST, is_jax, on_device_of, restore, to_host
 from ..arrays.protocols import Array
 from ..backends import Backend, check_backend, run_on_target
 from ..engine import DegreeBuckets
@@ -15,7 +15,7 @@ from .blocks import Capacity
 from .kernel_calls import LAY_OUT, LAY_OUT_OFFSETS, RETURNS, SOURCES, Wiring, out_of_range
 from .mailboxes import check_fits, padded_mailboxes
 from .moving import array_on, beside
-from .operations import on_device_of, operations_for
+from .operations import operations_for
 from .structure import Parts, Shape, Structure
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -236,11 +235,6 @@ def common_operations(named: list[tuple[str, Array]]) -> Operations:
 def as_column(per_row: Array, like: Array) -> Any:
     """Shaped to broadcast over the rows of `like`."""
     return per_row.reshape((per_row.shape[0], *(1 for _ in like.shape[1:])))
-
-
-def on_device_of(array: Any) -> contextlib.AbstractContextManager[object]:
-    """CuPy allocates on the current device, whatever the operands' is."""
-    return array.device if is_cupy(array) else contextlib.nullcontext()
 
 
 def misplaced(name: str, ids: Array, like: Array) -> ValueError:

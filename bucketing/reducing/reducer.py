@@ -13,11 +13,12 @@ import numpy as np
 
 from bucketing_kernels.reducers.contract import Statistic
 
+from ..arrays.libraries import on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
 from .autodiff.binding import UserLoop
 from .call_inputs import Inputs
 from .compiled import Connection, on_mailbox
-from .operations import on_device_of, operations_for
+from .operations import operations_for
 from .trees import rebuild
 
 PICKLE_VERSION = 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
 from ..arrays.ids import IdArray
-from ..arrays.libraries import is_torch
+from ..arrays.libraries import is_torch, on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
 from ..arrays.untraced import outside_torch_compile
 from ..backends import Backend
@@ -15,7 +15,7 @@ from ..engine import DegreeBuckets
 from . import building, moving, storing
 from .blocks import Capacity, capacity_for, merge_blocks, next_power_of_two, power_of_two_blocks
 from .call_inputs import Inputs, check_inputs
-from .operations import on_device_of, operations_for
+from .operations import operations_for
 from .reducer import Reducer, SoftmaxReducer, plain_number, run_reducers
 from .running import MailboxRun
 from .structure import Shape, Structure

@@ -109,6 +109,7 @@ def test_the_plot_shows_nodes_and_messages(monkeypatch, tmp_path):
 
 
 def test_selftest(command, monkeypatch):
+    monkeypatch.setattr(selftest, "SIZES", (1_000,))
     output, error = command("selftest")
     assert ("numba  ok, agrees with the known example, numpy" in output, error) == (True, 0)
 

@@ -2,16 +2,12 @@
 
 import ctypes
 import functools
-import hashlib
-import os
 import re
-import subprocess
-import tempfile
 from pathlib import Path
 
+from ..compiling import compile_cpp
+
 FOLDER = Path(__file__).parent
-BUILD = FOLDER.parents[1] / "build" / "emulator"
-COMPILER = os.environ.get("CXX", "g++")
 SANITIZERS = ("-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover=all")
 FLAGS = ("-std=c++17", "-fPIC", "-fno-strict-aliasing", "-fcf-protection=none", "-ffp-contract=off")
 
@@ -41,33 +37,19 @@ def _entry_points(source):
         yield f'extern "C" const char* signature_{name}() {{ return signature({name}); }}'
 
 
-def compiled(suffix, text, *command):
-    """The path of the compiler's output for `text`, which an earlier run may have left."""
-    runtime = [(FOLDER / name).read_text() for name in ("cuda_shim.h", "fibers.cpp")]
-    key = hashlib.sha256(repr((text, runtime, command)).encode()).hexdigest()[:20]
-    path = BUILD / (key + suffix)
-    if not path.exists():
-        BUILD.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-            output = Path(folder, "output")
-            plain = os.environ | {"LD_PRELOAD": ""}  # Under ASan, the compiler would be slow.
-            command = [COMPILER, *command, "-o", output]
-            subprocess.run(command, input=text, text=True, check=True, env=plain)
-            output.replace(path)
-    return path
-
-
 def build(program, sanitize, edits):
     """Each edit is a piece of the source, and what to put in its place."""
     source = program.source()
     for piece, replacement in edits:
         source = source.replace(piece, replacement)
     text = "\n".join(['#include "cuda_shim.h"', source, *_entry_points(source)])
-    fibers = compiled(".o", "", *FLAGS, "-DTHREADS=0", "-O2", "-c", FOLDER / "fibers.cpp")
+    runtime = [(FOLDER / name).read_text() for name in ("cuda_shim.h", "fibers.cpp")]
+    build_with = functools.partial(compile_cpp, depends_on=runtime)
+    fibers = build_with(".o", "", *FLAGS, "-DTHREADS=0", "-O2", "-c", FOLDER / "fibers.cpp")
     flags = [f"-D{name}={value}" for name, value in program.macros]
     flags += ["-O0", "-g1", *SANITIZERS] if sanitize else ["-Og"]
     inputs = [fibers, "-I", FOLDER, "-x", "c++", "-"]
-    return compiled(".so", text, *FLAGS, *flags, "-shared", "-Wl,-Bsymbolic", *inputs)
+    return build_with(".so", text, *FLAGS, *flags, "-shared", "-Wl,-Bsymbolic", *inputs)
 
 
 @functools.cache

@@ -81,7 +81,7 @@ def test_a_fixed_graph_can_be_traced_and_exported():
         torch.jit.trace(compiled, (x, edge_index))
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def test_a_given_schedule_and_half_precision(place):
     x = torch.tensor([[1.0], [3.0], [5.0]], dtype=torch.float16, device=place)
     index = torch.tensor([0, 0, 2], device=place)

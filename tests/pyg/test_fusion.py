@@ -269,7 +269,7 @@ def other_graph(nodes, edges):
 
 
 @pytest.mark.needs_dev_tools
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def test_one_full_graph_on_the_default_backend(place):
     plain = Model().to(place)
     compiled = torch.compile(fuse(copy.deepcopy(plain)), fullgraph=True, dynamic=True)
@@ -315,7 +315,7 @@ def test_an_exported_model_holds_for_any_graph(x, edge_index):
         torch.testing.assert_close(exported.module()(*other), model(*other), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def test_under_autocast(place, x, edge_index):
     plain, x, edge_index = nn.GCNConv(8, 8).to(place), x.to(place), edge_index.to(place)
     with torch.autocast(place):

@@ -124,7 +124,7 @@ def test_default_torch_load_opens_a_schedule(graph):
     assert buckets_of(torch.load(io.BytesIO(file.getvalue()))["schedule"]) == buckets_of(schedule)
 
 
-@pytest.mark.parametrize("place", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", ["meta", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def test_a_schedule_follows_its_model_and_its_data(place):
     schedule, x = Schedule(np.array([0, 0, 1])), torch.ones(3, 2, device=place)
     model = torch.nn.ModuleList([BucketAggregation(reducers.sum, schedule)])

@@ -21,7 +21,7 @@ from .reducer_cases import TWINS, awkward_values, check_against_torch, past_the_
 from .test_schedule import FORMS
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def device(request):
     return request.param
 

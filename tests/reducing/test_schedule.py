@@ -154,7 +154,7 @@ def test_running_reads_nothing_back(build, graph):
         schedule.reduce(ordered, torch.empty(120))
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_running_never_synchronizes(build, graph):
     src, dst = (torch.tensor(ids, device="cuda") for ids in graph)
     schedule, x = build(dst, 30), torch.randn(30, 4, device="cuda", requires_grad=True)

@@ -1,7 +1,6 @@
 """The binding for JAX. In a trace, a kernel is a callback on the program's own buffers."""
 
 import functools
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from bucketing_kernels.cuda.device import external_stream, import_cupy
 from bucketing_kernels.reducers.contract import Layout
 
 from ...arrays.libraries import as_cupy, is_on_cuda, restore
@@ -101,10 +101,8 @@ class _Callback:
         if kind == DLPACK_HOST:
             self._run(np, outputs, buffers)
             return
-        from bucketing_kernels.cuda.device import import_cupy
-
-        cupy, stream = import_cupy(), SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
-        with cupy.cuda.Device(gpu), cupy.cuda.Stream.from_external(stream):
+        cupy = import_cupy()
+        with cupy.cuda.Device(gpu), external_stream(context.stream):
             self._run(cupy, outputs, buffers)
 
     def _run(self, xp: Any, outputs: list[Any], buffers: tuple[Any, ...]) -> None:

@@ -4,13 +4,16 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Protocol, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .programs import Program, Tuning
+
+WHEN_CUDA_12 = "if torch.version.cuda is 12 or, without torch, if nvidia-smi shows CUDA 12"
+"""Packages for CUDA 12 cannot be installed beside a torch for CUDA 13, nor the other way round."""
 
 
 class DeviceArray(Protocol):
@@ -29,6 +32,12 @@ class DeviceArray(Protocol):
 
 class CupyStream(Protocol):
     ptr: int
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def is_capturing(self) -> bool: ...
 
     def synchronize(self) -> None: ...
 
@@ -77,7 +86,7 @@ def import_cupy() -> ModuleType:
     except ImportError as error:
         raise ImportError(
             "the cuda backend needs CuPy: pip install 'cupy-cuda13x[ctk]', or "
-            "'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
+            f"'cupy-cuda12x[ctk]' {WHEN_CUDA_12}"
         ) from error
     try:
         cupy.cuda.runtime.getDeviceCount()
@@ -88,6 +97,28 @@ def import_cupy() -> ModuleType:
         ) from error
     module: ModuleType = cupy
     return module
+
+
+def external_stream(handle: int) -> CupyStream:
+    """Another library's stream, which its own object may have no protocol to hand over."""
+    cuda = import_cupy().cuda
+    # CuPy can be set to take 0 for a stream of the calling thread.
+    protocol = (0, handle or cuda.runtime.streamLegacy)
+    foreign = SimpleNamespace(__cuda_stream__=lambda: protocol)
+    stream: CupyStream = cuda.Stream.from_external(foreign)
+    return stream
+
+
+def uncaptured_stream(index: int) -> CupyStream:
+    """CuPy's current stream. Raises `RuntimeError` while it captures a CUDA graph."""
+    stream: CupyStream = import_cupy().cuda.get_current_stream(index)
+    if stream.ptr and stream.is_capturing():  # The default stream cannot capture.
+        raise RuntimeError(
+            "a call on CuPy arrays cannot be captured in a CUDA graph, since its scratch returns "
+            "to CuPy's pool and a replay would overwrite other arrays: call it outside the "
+            "capture, or capture torch tensors with torch.cuda.graph"
+        )
+    return stream
 
 
 class CupyDevice:
@@ -112,13 +143,9 @@ class CupyDevice:
         return adopted
 
     def current(self) -> contextlib.AbstractContextManager[object]:
-        self._stream = self.find_stream()
+        self._stream = uncaptured_stream(self.index)
         context: contextlib.AbstractContextManager[object] = self.cupy.cuda.Device(self.index)
         return context
-
-    def find_stream(self) -> CupyStream:
-        stream: CupyStream = self.cupy.cuda.get_current_stream(self.index)
-        return stream
 
     def stream(self) -> int:
         return self._stream.ptr
@@ -140,13 +167,7 @@ class CupyDevice:
     ) -> None:
         # CuPy passes a NumPy array of one element by value.
         by_value = [np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments]
-        _function(program, self.index, kernel)(
-            (blocks,),
-            (program.threads,),
-            tuple(by_value),
-            stream=self._stream,
-            enable_cooperative_groups=cooperative,
-        )
+        _kernel(program, kernel, cooperative)((blocks,), (program.threads,), tuple(by_value))
 
     def read(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         host, runtime = np.empty(count, dtype), self.cupy.cuda.runtime
@@ -173,8 +194,9 @@ def _opaque(struct: type[ctypes.Structure]) -> np.dtype[np.void]:
 
 
 @functools.cache
-def _function(program: Program, _device_index: int, name: str) -> Callable[..., None]:
+def _kernel(program: Program, name: str, cooperative: bool) -> Callable[..., None]:
     """CuPy compiles each source once, and keeps the result on disk."""
-    kernel = import_cupy().RawKernel(program.source(), name, program.options)
-    function: Callable[..., None] = kernel.kernel  # It leaves cooperation to each launch.
-    return function
+    kernel: Callable[..., None] = import_cupy().RawKernel(
+        program.source(), name, program.options, enable_cooperative_groups=cooperative
+    )
+    return kernel

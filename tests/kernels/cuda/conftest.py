@@ -1,19 +1,10 @@
 import pytest
 
-from bucketing_kernels.cuda.device import CupyDevice
-
+from ...devices import tuned_device
 from ...emulator import EmulatedDevice
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["emulator", pytest.param("CuPy", marks=pytest.mark.gpu)])
 def open_tuned(request):
-    """Opens a device with a `Tuning`."""
-
-    def open_device(tuning):
-        if request.param == "emulated":
-            return EmulatedDevice(tuning)
-        device = CupyDevice()
-        device.tuning = tuning
-        return device
-
-    return open_device
+    """Opens a device with a `Tuning`, for a test that also needs a warp's lanes in any order."""
+    return EmulatedDevice if request.param == "emulator" else tuned_device

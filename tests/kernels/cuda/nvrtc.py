@@ -1,7 +1,11 @@
 """Compile a program as CuPy would, which needs no GPU."""
 
+import importlib.metadata
+import json
 import re
 from typing import NamedTuple
+
+from ...compiling import cached
 
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
@@ -14,7 +18,17 @@ class Resources(NamedTuple):
 
 
 def run_nvrtc(program, *options):
-    """The log and the PTX."""
+    """The log and the PTX, which an earlier run may have left."""
+    source, options = program.source(), (*program.options, *ADDED_BY_CUPY, *options)
+
+    def write(path):
+        path.write_text(json.dumps(_compile(source, options)))
+
+    key = (source, options, importlib.metadata.version("nvidia-cuda-nvrtc"))
+    return json.loads(cached(".json", key, write).read_text())
+
+
+def _compile(source, options):
     from cuda.bindings import nvrtc
 
     def output(get_size, get):
@@ -22,8 +36,8 @@ def run_nvrtc(program, *options):
         get(handle, text)
         return text.decode()
 
-    _, handle = nvrtc.nvrtcCreateProgram(program.source().encode(), b"program.cu", 0, [], [])
-    options = [option.encode() for option in (*program.options, *ADDED_BY_CUPY, *options)]
+    _, handle = nvrtc.nvrtcCreateProgram(source.encode(), b"program.cu", 0, [], [])
+    options = [option.encode() for option in options]
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
     log = output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log

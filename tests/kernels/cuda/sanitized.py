@@ -8,7 +8,7 @@ from bucketing_kernels.cuda.workspace import Workspace
 from bucketing_kernels.ordering import INT32
 
 from ... import cases
-from ...emulator import SMALL_TILES
+from ...devices import SMALL_TILES
 from ..reducers import reference
 from .through_host import ThroughHost
 

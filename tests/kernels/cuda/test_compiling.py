@@ -47,7 +47,7 @@ def test_the_reducers(subject, architecture, variant):
         assert_compiles_without_spills(program, architecture)
 
 
-# The emulator has no caches, and its own `assert`. NVRTC has another compiler from 100 on.
+# The stand-in has no caches, and only one architecture. NVRTC has another compiler from 100 on.
 @pytest.mark.parametrize("architecture", ["compute_75", "compute_100"])
 def test_assertions_and_fences_are_compiled_in(architecture):
     ranks = reducer_program("ranks", Variant(4, 1, 4, 4), Tuning())

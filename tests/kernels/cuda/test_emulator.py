@@ -12,8 +12,10 @@ from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_prog
 from bucketing_kernels.cuda.target import CudaTarget
 
 from ... import cases
-from ...emulator import SMALL_TILES, EmulatedDevice
-from ...emulator.building import COMPILER, kernel_names
+from ...compiling import COMPILER
+from ...devices import SMALL_TILES
+from ...emulator import EmulatedDevice
+from ...emulator.building import kernel_names
 from ...processes import run_python
 from . import sanitized
 
@@ -58,7 +60,7 @@ def test_the_sanitizers_reach_every_kernel(use_device):
     sanitized.exercise_the_reducers(device, [np.float32])
     reducers = [reducer_program(subject, Variant(4, 1, 4, 4), SMALL_TILES) for subject in FILES]
     for program in (SCHEDULER, *reducers):
-        assert set(kernel_names(program.source())) - set(device.log) == set()
+        assert set(kernel_names(program.source())) - device.launched == set()
 
 
 @pytest.mark.parametrize(

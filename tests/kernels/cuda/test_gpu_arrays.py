@@ -1,23 +1,18 @@
-"""What only a real GPU can show: each library's arrays, streams and allocators."""
+"""Each library's CUDA arrays, streams and allocators."""
 
 import numpy as np
 import pytest
 import torch
 
 from bucketing import degree_bucketing, group_edge_by_node_degree
-from bucketing_kernels import numpy_backend
-from bucketing_kernels.cuda.device import import_cupy
-from bucketing_kernels.ordering import INT64, Edges
+from bucketing_kernels.cuda.device import CupyDevice
+from bucketing_kernels.cuda.programs import Tuning
 
 from ... import cases, reference
 from ...arrays.test_ids import OnlyDLPack
+from ...devices import tuned_device
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture
-def cupy():
-    return import_cupy()
 
 
 class OnlyCudaInterface:
@@ -43,7 +38,11 @@ def on_device(kind, ids, cupy):
 
 @pytest.mark.parametrize("backend", ["auto", "numpy"])
 @pytest.mark.parametrize(
-    "kind", ["cupy", "strided", "torch", "jax", "numba", "dlpack", "interface"]
+    "kind",
+    [
+        *("cupy", "strided", "numba", "dlpack", "interface"),
+        *(pytest.param(kind, marks=pytest.mark.real_gpu) for kind in ("torch", "jax")),
+    ],
 )
 @pytest.mark.parametrize("edges", [0, 500, 50_000])
 def test_results_stay_on_the_device(backend, kind, edges, cupy, random):
@@ -55,6 +54,7 @@ def test_results_stay_on_the_device(backend, kind, edges, cupy, random):
     assert all(type(field) is library and field.__dlpack_device__()[0] == 2 for field in result)
 
 
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("edges", [5_000, 500_000])
 def test_torch_side_stream(edges, cupy, random):
     keys = cases.power_law(random, edges)
@@ -69,6 +69,7 @@ def test_torch_side_stream(edges, cupy, random):
     assert result == reference.degree_bucketing(None, keys)
 
 
+@pytest.mark.real_gpu
 def test_torch_callers_use_torchs_allocator(cupy):
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()
@@ -83,8 +84,8 @@ def test_mixed_devices(cupy):
         degree_bucketing(np.arange(3), cupy.arange(3))
 
 
-def test_out_of_memory(cupy):
-    keys, pool = cupy.arange(10**7), cupy.get_default_memory_pool()
+def test_out_of_memory(cupy, memory_pool):
+    keys, pool = cupy.asarray(np.arange(10**7)), memory_pool
     pool.free_all_blocks()
     pool.set_limit(pool.total_bytes() + 10**7)
     try:
@@ -95,9 +96,17 @@ def test_out_of_memory(cupy):
 
 
 @pytest.mark.parametrize("shape", ["power law", "one hub", "degree one", "scattered"])
-def test_many_tiles_in_each_block(shape, cupy, random):
-    keys = cupy.asarray(cases.SHAPES[shape](random, 20_000_001))
+def test_many_tiles_in_each_block(shape, use_device, cupy, random):
+    device = use_device(tuned_device(Tuning(single_kernel_limit=16384)))
+    blocks = device.multiprocessors * device.tuning.blocks_per_multiprocessor
+    keys = cases.SHAPES[shape](random, 3 * blocks * device.tuning.tile + 1)
     others = keys[::-1].copy()
-    expected = numpy_backend.order_edges(Edges(keys, (others, None), None, INT64, True), cupy)
-    expected = (expected.degrees, *expected.columns, expected.edge_counts)
-    assert all(map(cupy.array_equal, group_edge_by_node_degree(keys, others), expected))
+    found = group_edge_by_node_degree(cupy.asarray(keys), cupy.asarray(others))
+    expected = group_edge_by_node_degree(keys, others, backend="numpy")
+    assert all(map(np.array_equal, map(cupy.asnumpy, found), expected))
+
+
+def test_only_a_strided_array_is_copied(cupy):
+    device, array = CupyDevice(), cupy.arange(6)
+    assert device.adopt(array) is array
+    assert device.adopt(array[::2]).strides == (array.itemsize,)

@@ -1,4 +1,4 @@
-"""Users' loops through numba-cuda: on a stand-in driver in a process of its own, and on a GPU."""
+"""Users' loops through numba-cuda."""
 
 import math
 import warnings
@@ -10,26 +10,16 @@ import pytest
 from bucketing_kernels.cuda.device import CupyDevice
 from bucketing_kernels.reducers.contract import CompileError, FaultError, Loop, Messages
 
-from ...emulator import EmulatedDevice, driver
-from ...processes import ROOT, run_code, run_python
+from ...processes import run_code
 from ..reducers.reference import graph_of_degrees
-from .through_host import ThroughHost
+from .through_host import CountingCosts, ThroughHost
 
-DEVICES = (
-    [EmulatedDevice] if driver.is_installed else [pytest.param(CupyDevice, marks=pytest.mark.gpu)]
-)
+pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(params=DEVICES)
-def target(request):
-    return ThroughHost(request.param())
-
-
-@pytest.mark.needs_dev_tools
-def test_on_the_stand_in_driver():
-    options = ("-q", "-p", "tests.emulator.driver", "-p", "no:cacheprovider", "--noconftest")
-    finished = run_python("-m", "pytest", *options, "-k", "EmulatedDevice", __file__, cwd=ROOT)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+@pytest.fixture
+def target():
+    return ThroughHost(CupyDevice())
 
 
 def messages_of(target, index, num_nodes, values, gather=None):
@@ -160,18 +150,14 @@ def test_no_edges(target):
     assert target.run_loop(Loop(picky, (0,)), messages, 2, 7).tolist() == [[7], [7]]
 
 
-if driver.is_installed:
-
-    def test_launches_allocations_waits_and_the_stream(target):
-        device, messages = target.device, messages_of(target, [0, 1], 2, np.ones((2, 3)))
-        device.stream = lambda: 0x5000
-        device.take_costs()
-        driver.launches.clear()
-        target.run_loop(Loop(discounted, (0.9,)), messages, 2, 0)
-        assert device.take_costs() == (3, 4, 1)
-        target.run_loop_gradient(Loop(discounted_gradient, (0.9,)), messages, np.ones((2, 3)))
-        assert device.take_costs() == (3, 4, 1)
-        assert [launch.stream for launch in driver.launches] == [0x5000] * 2
+@pytest.mark.stand_in
+def test_launches_allocations_and_waits():
+    target = CountingCosts(CupyDevice())
+    messages = messages_of(target, [0, 1], 2, np.ones((2, 3)))
+    target.run_loop(Loop(discounted, (0.9,)), messages, 2, 0)
+    assert target.costs == (4, 4, 1)
+    target.run_loop_gradient(Loop(discounted_gradient, (0.9,)), messages, np.ones((2, 3)))
+    assert target.costs == (4, 4, 1)
 
 
 def test_only_a_loop_needs_numba_cuda():

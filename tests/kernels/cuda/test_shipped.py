@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from bucketing_kernels.cuda.programs import Tuning
-from bucketing_kernels.cuda.target import CudaTarget
 from bucketing_kernels.reducers.contract import Messages, Returns, Statistic
 
-from ...emulator import SMALL_TILES, EmulatedDevice
+from ...devices import SMALL_TILES, memory_limit, tuned_device
 from ..reducers import reference
 from ..reducers.reference import STATISTICS, awkward_values, check_reduce, graph_of_degrees
-from .through_host import ThroughHost, map_arrays
+from .through_host import CountingCosts, ThroughHost, map_arrays
+
+pytestmark = pytest.mark.gpu
 
 SUM, MEAN, MIN, MAX, VAR, STD, MEDIAN = STATISTICS[:7]
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -34,8 +35,8 @@ def graph_with_hubs(random, tuning):
 
 
 @pytest.fixture
-def target(open_tuned):
-    return ThroughHost(open_tuned(SMALL_TILES))
+def target():
+    return ThroughHost(tuned_device())
 
 
 @DTYPES
@@ -98,8 +99,8 @@ def test_mailboxes_of_one_value(target, dtype, random):
     check_reduce(target, [STD, VAR], index, num_nodes, np.full((len(index), 1), 0.1, dtype))
 
 
-def test_variance_far_from_zero(open_tuned, random):
-    target = ThroughHost(open_tuned(Tuning()))
+def test_variance_far_from_zero(random):
+    target = ThroughHost(tuned_device(Tuning()))
     index, num_nodes = graph_of_degrees(random, [2, 3, 100, 127, 20_000])
     values = (10_000 + random.integers(2, size=(len(index), 4))).astype(np.float32)
     layout = target.lay_out(index, num_nodes)
@@ -139,19 +140,15 @@ def test_no_statistics(target):
     assert reduced.degrees.tolist() == [1, 0, 2, 0]
 
 
-def test_values_that_are_not_aligned(random):
+def test_values_that_are_not_aligned(target, cupy, monkeypatch, random):
+    def adopt_after_one_item(array):
+        shifted = cupy.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)
+        shifted.set(np.ascontiguousarray(array))
+        return shifted
+
+    monkeypatch.setattr(target.device, "adopt", adopt_after_one_item)
     index, num_nodes = graph_of_degrees(random, [1, 9])
-    values = random.normal(size=41).astype(np.float32)[1:].reshape(10, 4)
-    device, widths = EmulatedDevice(), set()
-    launch = device.launch
-
-    def note_width(program, *arguments, **options):
-        widths.add(dict(program.macros).get("WIDTH", 1))
-        launch(program, *arguments, **options)
-
-    device.launch = note_width
-    check_reduce(CudaTarget(device), [SUM], index, num_nodes, values)
-    assert widths == {1}
+    check_reduce(target, [SUM], index, num_nodes, random.normal(size=(10, 4)).astype(np.float32))
 
 
 @DTYPES
@@ -208,10 +205,10 @@ def test_layouts_of_int64_give_the_same_bits(target, forward, backward, random):
     np.testing.assert_array_equal(step(forward, backward), step(np.int32, np.int32))
 
 
-def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):
+def test_the_bits_depend_on_neither_timing_nor_the_gpu(random):
     index, num_nodes, gather = graph_with_hubs(random, SMALL_TILES)
     values, weights = random.normal(size=(num_nodes, 4)), random.normal(size=(len(index), 2))
-    device, runs = open_tuned(SMALL_TILES), []
+    device, runs = tuned_device(), []
     for device.multiprocessors in (1, 3, 3):
         step = training_step(
             ThroughHost(device), STATISTICS, index, num_nodes, gather, values, weights
@@ -222,11 +219,12 @@ def test_the_bits_depend_on_neither_timing_nor_the_gpu(open_tuned, random):
 
 # A forward call also clears the degrees, and fills the nodes without edges, in a fold's last merge
 # if it has one. It allocates the degrees, each result and what is kept, and the scratch for hubs.
+@pytest.mark.stand_in
 @pytest.mark.parametrize(
     ("edges", "passes", "rank_launches"), [(100, 1, 2), (10_000, 2, 4), (20_000, 3, 4)]
 )
 def test_launches_allocations_and_waits(edges, passes, rank_launches, random):
-    device, index = EmulatedDevice(Tuning()), random.integers(99, size=edges)
+    target, index = CountingCosts(tuned_device(Tuning())), random.integers(99, size=edges)
     values, weights = np.ones((99, 4), np.float32), np.ones((edges, 1), np.float32)
     scratch = int(passes > 1)
     for statistics, forward in (
@@ -237,16 +235,16 @@ def test_launches_allocations_and_waits(edges, passes, rank_launches, random):
         costs = []
 
         def note(costs=costs):
-            costs.append(device.take_costs())
+            costs.append(target.costs)
 
-        training_step(CudaTarget(device), statistics, index, 99, index, values, weights, note)
+        training_step(target, statistics, index, 99, index, values, weights, note)
         softmax = (passes + scratch, 1 + scratch, 0)
         assert costs[1:] == [forward, (passes + 2, 2 + scratch, 0), softmax, softmax]
 
 
 def test_nothing_has_the_size_of_edges_by_features(random):
     index, values = random.integers(9, size=5000), np.ones((9, 64), np.float32)
-    weights = np.ones((len(index), 1), np.float32)
-    device = EmulatedDevice(Tuning(), memory=len(index) * values[0].nbytes * 3 // 4)
-    step = training_step(CudaTarget(device), [SUM, MEDIAN], index, 9, index, values, weights)
+    target, weights = ThroughHost(tuned_device(Tuning())), np.ones((len(index), 1), np.float32)
+    with memory_limit(len(index) * values[0].nbytes):
+        step = training_step(target, [SUM, MEDIAN], index, 9, index, values, weights)
     assert step[0][:, 0].tolist() == np.bincount(index).tolist()

@@ -1,4 +1,4 @@
-"""The real `TorchDevice` on CPU tensors with the emulator launching, and on a GPU."""
+"""The real `TorchDevice` on CPU tensors with the stand-in launching, and on a GPU."""
 
 import numpy as np
 import pytest
@@ -10,14 +10,17 @@ from bucketing.arrays.torch_device import TorchDevice
 from bucketing_kernels.cuda.target import CudaTarget
 from bucketing_kernels.reducers.contract import Messages, Statistic
 
-from ...emulator import emulated_torch_device
-
 IDS = [1, 1, 0, 0, 1, 2, 2, 0, 3, 3]
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.stand_in),
+        pytest.param("cuda", marks=pytest.mark.real_gpu),
+    ]
+)
 def device(request):
-    return emulated_torch_device() if request.param == "emulated" else TorchDevice()
+    return request.getfixturevalue("host_torch_device") if request.param == "cpu" else TorchDevice()
 
 
 class Wrapper(torch.Tensor):
@@ -70,7 +73,7 @@ def test_every_kind_of_index(device, kind):
 
 def test_an_index_is_not_copied(device):
     ids = torch.tensor(IDS, device=device.place)
-    assert device.address(device.adopt(Index(ids))) == ids.data_ptr()
+    assert device.adopt(Index(ids)).data_ptr() == ids.data_ptr()
 
 
 TRANSFORMS = {
@@ -120,7 +123,7 @@ def test_no_kernel_gets_a_null_address(device):
         CudaTarget(device).lay_out(Index(torch.tensor(IDS, device=device.place)), 5)
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("edges", [1000, 100_000, 3_000_000])
 def test_a_layout_in_a_cuda_graph(edges, random):
     device, graph = TorchDevice(), torch.cuda.CUDAGraph()
@@ -135,7 +138,7 @@ def test_a_layout_in_a_cuda_graph(edges, random):
         assert np.array_equal(layout.edges.cpu(), np.lexsort((ids, np.bincount(ids)[ids])))
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_reducers_in_a_cuda_graph():
     device, graph = TorchDevice(), torch.cuda.CUDAGraph()
     layout = lay_out(device, torch.arange(50_000, device="cuda") % 5)

@@ -1,6 +1,9 @@
 """`CudaTarget` as the checks of every target want it: on NumPy arrays."""
 
+from bucketing.arrays.libraries import to_host
 from bucketing_kernels.cuda.target import CudaTarget
+
+from ... import stand_in
 
 
 def map_arrays(convert, value):
@@ -16,9 +19,21 @@ class ThroughHost:
 
     def __getattr__(self, name):
         def call(*arguments):
-            arguments = map_arrays(self.device.adopt, arguments)
-            with self.device.current():
-                result = getattr(CudaTarget(self.device), name)(*arguments)
-            return map_arrays(lambda array: array.get() if hasattr(array, "get") else array, result)
+            result = self.run(name, map_arrays(self.device.adopt, arguments))
+            return map_arrays(to_host, result)
 
         return call
+
+    def run(self, name, arguments):
+        with self.device.current():
+            return getattr(CudaTarget(self.device), name)(*arguments)
+
+
+class CountingCosts(ThroughHost):
+    """On the stand-in. `costs` are those of the last call, without the copies around it."""
+
+    def run(self, name, arguments):
+        stand_in.take_log()
+        result = super().run(name, arguments)
+        self.costs = stand_in.take_costs()
+        return result

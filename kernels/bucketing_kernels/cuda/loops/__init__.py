@@ -4,7 +4,9 @@ import importlib.util
 
 import numpy as np
 
-REMEDY = "pip install 'numba-cuda[cu13]' 'numpy<2.5', with cu12 if nvidia-smi shows CUDA 12"
+from ..device import WHEN_CUDA_12
+
+REMEDY = f"pip install 'numba-cuda[cu13]' 'numpy<2.5', with cu12 {WHEN_CUDA_12}"
 
 # Without it, `numba.cuda` would be Numba's own, retired, CUDA target.
 if importlib.util.find_spec("numba_cuda") is None:

@@ -1,4 +1,4 @@
-"""`Schedule` on the real `TorchDevice`, with CPU tensors and the emulator in place of a GPU."""
+"""`Schedule` on the real `TorchDevice`, with CPU tensors and the stand-in in place of a GPU."""
 
 import pytest
 import torch
@@ -8,14 +8,15 @@ from torch_geometric.nn import SAGEConv
 from bucketing import Schedule, backends, reducers
 from bucketing.pyg import BucketAggregation
 
-from ..emulator import DeviceAssertionError, emulated_torch_device
 from .loops import assert_same_with_gradients, loop_reduce
+
+pytestmark = pytest.mark.stand_in
 
 
 @pytest.fixture
-def device(use_device, monkeypatch):
+def device(use_device, host_torch_device, monkeypatch):
     monkeypatch.setattr(backends, "gpu_of", lambda array: 0)
-    return use_device(emulated_torch_device())
+    return use_device(host_torch_device)
 
 
 def median_by_loop(x, src, dst):
@@ -51,9 +52,9 @@ def test_a_layer_on_an_edge_index_under_torch_func(fn, device, graph):
 
 
 def test_a_bad_index_is_a_device_assertion(device):
-    with pytest.raises(DeviceAssertionError):
+    with pytest.raises(RuntimeError, match="device assertion"):
         Schedule(torch.tensor([0, 3]), 3)
-    with pytest.raises(DeviceAssertionError):
+    with pytest.raises(RuntimeError, match="device assertion"):
         Schedule(torch.tensor([0, 2]), 3).reduce(reducers.sum, torch.ones(2), gather=[0, 2])
 
 
