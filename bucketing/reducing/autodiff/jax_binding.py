@@ -91,7 +91,9 @@ class _Callback:
         self.kernel, self.settings = kernel, settings
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Callback) and _same(vars(self), vars(other))
+        return isinstance(other, _Callback) and _same(
+            (self.kernel, self.settings), (other.kernel, other.settings)
+        )
 
     def __hash__(self) -> int:
         return hash(self.kernel.name)
@@ -112,11 +114,16 @@ class _Callback:
             xp.asarray(output)[...] = result
 
 
-def _same(one: Any, other: Any) -> bool:
-    try:
-        return bool(one == other)
-    except ValueError:  # A user's loop has an array among its arguments.
-        return False
+def _same(one: object, other: object) -> bool:
+    """Unlike `==`, it takes a NaN for a NaN, and tells 0.0 from -0.0."""
+    if one is other:
+        return True
+    if isinstance(one, float | np.floating):
+        return repr(one) == repr(other)
+    if isinstance(one, tuple | list) and isinstance(other, tuple | list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    # A user's loop may have an array among its arguments.
+    return type(one) is type(other) and not isinstance(one, np.ndarray) and one == other
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

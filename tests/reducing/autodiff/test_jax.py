@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,10 @@ import pytest
 import torch
 
 from bucketing import Schedule, read_graph, reducers
+from bucketing.reducing.autodiff import jax_binding
+from bucketing.reducing.kernel_calls import LAY_OUT
 
+from ... import stand_in
 from ..reducer_cases import TWINS
 from .test_torch import attend, attend_in_loops
 
@@ -133,3 +138,36 @@ def test_a_hundred_minibatches_of_pubmed_have_one_shape(data, random):
         leaves, structure = jax.tree.flatten(padded)
         shapes.add((structure, *(leaf.shape for leaf in leaves)))
     assert len(shapes) == 1
+
+
+@pytest.mark.parametrize("fn", [reducers.sum, TWINS["decayed"][0]])
+def test_an_eager_callback_compiles_once_for_each_fill(fn, monkeypatch, caplog):
+    schedule, values = Schedule(jnp.array([1, 1]), 2), jnp.ones(2)
+    monkeypatch.setattr(jax_binding, "is_on_cuda", lambda array: True)  # Calls back, as on a GPU.
+    for fill in ("nan", "0.0", "-0.0"):
+        schedule.reduce(fn, values, fill=float(fill))
+        caplog.clear()
+        with jax.log_compiles():
+            out = schedule.reduce(fn, values, fill=float(fill))
+        assert "Compiling" not in caplog.text
+        assert str(np.asarray(out)[0]) == fill
+    with jax.log_compiles():
+        schedule.reduce(fn, values, fill=1234.5)
+    assert "Compiling" in caplog.text
+
+
+@pytest.mark.stand_in
+def test_the_callback_for_a_gpu_works_on_xlas_buffers_and_stream(cupy):
+    class Buffer:
+        def __init__(self, array):
+            self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": None}
+            self.__dlpack_device__ = array.__dlpack_device__
+
+    ids, stream = cupy.asarray([2, 0, 2]), cupy.cuda.Stream()
+    outputs = [cupy.empty(*spec) for spec in LAY_OUT.specs([ids], 3)]
+    stand_in.take_log()
+    callback = jax_binding._Callback(LAY_OUT, (3,))
+    callback(SimpleNamespace(stream=stream.ptr), list(map(Buffer, outputs)), Buffer(ids))
+    used = {(event.kind, event.stream) for event in stand_in.take_log()}
+    assert used == {("allocation", 0), ("launch", stream.ptr), ("copy", stream.ptr)}
+    assert [output.tolist() for output in outputs] == [[0, 2, -1], [0, 1, 3, 3], [1, 0, 2]]
