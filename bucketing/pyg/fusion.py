@@ -23,8 +23,9 @@ from .message_forms import MessageForm, message_form
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 PICKLE_VERSION = 1
-LEAST_SUMMED_VALUES = 500_000
-"""Below this many values in all messages, PyG has added them up before a schedule is built."""
+LEAST_SUMMED_VALUES = {"cpu": 500_000, "cuda": 50_000_000}
+"""Below this many values in all messages, PyG has added them up before a schedule is built.
+The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
 
 
 def fuse(model: Module) -> Module:
@@ -170,7 +171,7 @@ class Fusion:
             dim_size is None
             or torch.jit.is_tracing()
             or not are_floats(alpha_j)
-            or _is_small(alpha_j.numel() * layer.out_channels)
+            or _is_small(alpha_j.numel() * layer.out_channels, alpha_j.device)
         ):
             return GATConv.edge_update(layer, alpha_j, alpha_i, edge_attr, index, ptr, dim_size)
         scores = alpha_j if alpha_i is None else alpha_j + alpha_i
@@ -195,13 +196,13 @@ class Fusion:
         self.form = state["form"] and MessageForm(*state["form"])
 
 
-def _is_small(values: int) -> bool:
+def _is_small(values: int, device: torch.device) -> bool:
     """A compiled model must not depend on the size of its graph."""
     is_known = not torch.compiler.is_compiling() and isinstance(values, int)
-    return is_known and values < LEAST_SUMMED_VALUES
+    return is_known and values < LEAST_SUMMED_VALUES[device.type]
 
 
 def _repays(aggregation: aggr.Aggregation, edges: int, rows: Tensor, axis: int) -> bool:
     if not equivalents.is_only_sums(aggregation) or torch.compiler.is_compiling():
         return True
-    return not _is_small(edges * rows.numel() // max(rows.shape[axis], 1))
+    return not _is_small(edges * rows.numel() // max(rows.shape[axis], 1), rows.device)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sp
 
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", 0)
+    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", {"cpu": 0, "cuda": 0})
     torch.manual_seed(0)
 
 
@@ -268,7 +268,6 @@ def other_graph(nodes, edges):
     ).unique(dim=1)
 
 
-@pytest.mark.needs_dev_tools
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 def test_one_full_graph_on_the_default_backend(place):
     plain = Model().to(place)
