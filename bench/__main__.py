@@ -20,6 +20,7 @@ SUITES = {
     "shapes": "aggregating.shapes",
     "interfaces": "interfaces.run",
     "layers": "layers.run",
+    "break-even": "break_even.run",
     "computation": "computation.run",
     "distributed": "distributed.run",
     "scaling": "scaling.run",
@@ -32,6 +33,7 @@ SUITES = {
     "gpu-aggregating": "aggregating.run_on_gpu",
     "gpu-shapes": "aggregating.shapes_on_gpu",
     "gpu-layers": "layers.run_on_gpu",
+    "gpu-break-even": "break_even.run_on_gpu",
     "gpu-sweep": "gpu.sweep",
 }
 
@@ -44,6 +46,15 @@ class Options:
 
     def wants(self, label, edges):
         return self.min_edges <= edges <= self.max_edges and re.search(self.only, label)
+
+
+def saved(rows, about, path):
+    """Each row is in the file before the next is measured, so a timeout loses none."""
+    report = {"machine": about, "rows": []}
+    for row in rows:
+        report["rows"].append(row)
+        path.write_text(json.dumps(report, indent=1))
+        yield row
 
 
 def main():
@@ -61,9 +72,8 @@ def main():
     print(about := machine())
     for suite in arguments.suites:
         module, function = SUITES[suite].split(".")
-        rows = print_table(getattr(importlib.import_module(f"bench.{module}"), function)(options))
-        report = json.dumps({"machine": about, "rows": rows}, indent=1)
-        (arguments.out / f"{suite}.json").write_text(report)
+        measure = getattr(importlib.import_module(f"bench.{module}"), function)
+        rows = print_table(saved(measure(options), about, arguments.out / f"{suite}.json"))
         if suite == "layers" and arguments.chart:
             from .chart import draw
 
@@ -72,4 +82,5 @@ def main():
         tables.write(arguments.out, arguments.tables)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -16,11 +16,13 @@ import bucketing
 from bucketing import reducers
 from tests.dgl_oracle import import_dgl
 
+from .compiled import compiled
 from .measuring import in_turns
 from .workloads import Workload, node_count
 
 SIZES = ((10_000, 64), (1_000_000, 32), (1_000_000, 128))
-GPU_SIZES = ((10_000, 64), (1_000_000, 32), (1_000_000, 128), (10_000_000, 128))
+# What matters most comes first, in case time runs out.
+GPU_SIZES = ((1_000_000, 128), (10_000_000, 128), (1_000_000, 32), (10_000, 64))
 FOUR = ("mean", "min", "max", "std")
 
 
@@ -176,7 +178,7 @@ def cpu_jobs(p):
 
 def gpu_jobs(p):
     def in_pyg(aggregation):
-        return {"PyG": p.pyg(aggregation), "compiled PyG": torch.compile(p.pyg(aggregation))}
+        return {"PyG": p.pyg(aggregation), "compiled PyG": compiled(p.pyg(aggregation))}
 
     def by_segments(name):
         return lambda: torch.segment_reduce(p.x[p.col], name, offsets=p.ptr, unsafe=True)

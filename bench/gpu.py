@@ -20,7 +20,7 @@ RECIPE_BYTES_PER_EDGE = 72
 
 
 def workloads():
-    yield from (Workload("power law", 10**power) for power in range(4, 9))
+    yield from (Workload("power law", 10**power) for power in (8, 7, 6, 5, 4))
     for edges in (10**4, 10**8):
         yield Workload("power law", edges, library="torch")
         yield Workload("power law", edges, job="group")

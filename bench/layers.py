@@ -13,6 +13,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from bucketing.pyg import fuse
 
+from .compiled import compiled
 from .measuring import in_turns
 from .workloads import Workload, node_count
 
@@ -34,6 +35,7 @@ LAYERS = {
 }
 TAKE_CSR = ("SAGEConv, mean", "SAGEConv, max", "GCNConv, cached", "GINConv")
 GRAPHS = {"32 molecules": 1_600, "128 molecules": 6_400, "small": 10_000, "large": 1_000_000}
+GPU_GRAPHS = {"large": 1_000_000, "small": 10_000}
 
 PEAK_MEMORY = """
 import re, sys, bench.layers as bench
@@ -65,8 +67,8 @@ def make_graph(kind, edges, device):
     return x, torch.tensor(np.stack([src, dst]), device=device)
 
 
-def step(layer, x, edge_index):
-    out = layer(x, edge_index)
+def step(layer, x, edge_index, forward=None):
+    out = (forward or layer)(x, edge_index)
     torch.autograd.grad(out, [x, *layer.parameters()], out.detach())
     return out
 
@@ -78,10 +80,10 @@ def peak_megabytes(name, kind):
 def run(options, device="cpu"):
     warnings.filterwarnings("ignore", "Sparse ")
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    for kind, edges in GRAPHS.items():
+    for kind, edges in (GRAPHS if device == "cpu" else GPU_GRAPHS).items():
         x, edge_index = make_graph(kind, edges, device)
         for name, make in LAYERS.items():
-            if not options.wants(name, edges) or (device == "cuda" and edges < 10_000):
+            if not options.wants(name, edges):
                 continue
             plain = make().to(device)
             fused, other = fuse(copy.deepcopy(plain)), copy.deepcopy(plain)
@@ -96,7 +98,7 @@ def run(options, device="cpu"):
                     )
             rival = "compiled PyG" if device == "cuda" else "PyG with CSR"
             if device == "cuda" and edges > 10_000:
-                calls[rival] = partial(step, torch.compile(other), x, edge_index)
+                calls[rival] = partial(step, other, x, edge_index, compiled(other))
             elif device == "cpu" and name in TAKE_CSR:
                 calls[rival] = partial(
                     step, other, x, to_torch_csr_tensor(edge_index.flip(0), size=len(x))

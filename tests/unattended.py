@@ -1,6 +1,37 @@
 """The pytest plugin of `ci/gpu`, whose machine lacks some packages and may stop a run midway."""
 
+import faulthandler
+import os
+import sys
+
 import pytest
+
+TEST_SECONDS = 180
+
+
+def is_cuda_broken():
+    """An illegal address or a failed assertion fails every later CUDA call of its process."""
+    if "cupy" not in sys.modules:
+        return False
+    try:
+        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+    except RuntimeError as error:
+        print(f"\nCUDA is broken: {error}", file=sys.__stderr__, flush=True)
+        return True
+    return False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """A test that hangs or breaks CUDA ends its worker. xdist blames it, and starts another."""
+    faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=sys.__stderr__)
+    try:
+        result = yield
+        if is_cuda_broken():
+            os._exit(1)
+        return result
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def pytest_runtest_logreport(report):

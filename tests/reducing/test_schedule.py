@@ -10,9 +10,10 @@ import pytest
 import torch
 from array_api_compat import array_namespace
 
-from bucketing import Schedule
+from bucketing import Schedule, reducers
 from bucketing.reducing.blocks import Block, merge_blocks
 
+from .. import stand_in
 from .loops import assert_same_with_gradients, host, loop_reduce
 
 
@@ -154,16 +155,39 @@ def test_running_reads_nothing_back(build, graph):
         schedule.reduce(ordered, torch.empty(120))
 
 
+IN_TORCH = {
+    ordered: ordered,
+    reducers.sum: lambda mailbox: mailbox.sum(1),
+    reducers.median: lambda mailbox: mailbox.median(1).values,
+}
+
+
 @pytest.mark.real_gpu
-def test_running_never_synchronizes(build, graph):
+@pytest.mark.parametrize("fn", IN_TORCH, ids=["function", "sum", "median"])
+def test_running_never_synchronizes(fn, build, graph):
     src, dst = (torch.tensor(ids, device="cuda") for ids in graph)
     schedule, x = build(dst, 30), torch.randn(30, 4, device="cuda", requires_grad=True)
+    if fn is ordered:
+        schedule.reduce(fn, x, gather=src)  # A function's first call reads the buckets' sizes.
     torch.cuda.set_sync_debug_mode("error")
     try:
-        out = schedule.reduce(ordered, x, gather=src)
+        out = schedule.reduce(fn, x, gather=src)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_same_with_gradients(out, loop_reduce(ordered, x[src], dst, 30), x)
+    assert_same_with_gradients(out, loop_reduce(IN_TORCH[fn], x[src], dst, 30), x)
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("fn", IN_TORCH, ids=["function", "sum", "median"])
+def test_running_on_cupy_never_synchronizes(fn, build, graph, cupy):
+    """torch's check cannot see a wait that goes through CuPy, as ours do."""
+    src, dst = map(cupy.asarray, graph)
+    schedule, x = build(dst, 30), cupy.ones((30, 4))
+    if fn is ordered:
+        schedule.reduce(fn, x, gather=src)
+    stand_in.take_log()
+    schedule.reduce(fn, x, gather=src)
+    assert stand_in.take_costs().waits == 0
 
 
 @pytest.mark.parametrize("waste", [0, 0.1, 0.25, 2])

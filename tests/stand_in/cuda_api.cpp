@@ -160,7 +160,9 @@ int cudaGetDeviceProperties(DeviceProperties* properties, int) {
   return answer(properties, {"stand-in", {}, {}, 0, GlobalMemory::CAPACITY, 0, 0, WARP_SIZE});
 }
 
+// CuPy calls this to give a new thread its context.
 int cudaMemGetInfo(u64* free, u64* total) {
+  cudaSetDevice(0);
   return locked([&] { *free = global_memory.free_bytes(), *total = GlobalMemory::CAPACITY; });
 }
 

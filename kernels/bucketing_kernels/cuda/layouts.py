@@ -1,4 +1,4 @@
-"""Layouts on a GPU. Nothing here waits, so it can all be captured in a CUDA graph."""
+"""Layouts on a GPU. Nothing here waits, so torch can capture it all in a CUDA graph."""
 
 from ..ordering import index_dtype
 from ..reducers.contract import Layout

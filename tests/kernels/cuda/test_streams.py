@@ -1,6 +1,7 @@
 """Which stream does the work, and what happens while it captures a CUDA graph."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -70,6 +71,14 @@ def test_torchs_default_stream_is_the_legacy_one(tensors, host_torch_device, cup
     host_torch_device.torch_stream = SimpleNamespace(ptr=0)
     work_on(*tensors)
     assert used_streams() == {cupy.cuda.runtime.streamLegacy}
+
+
+@pytest.mark.stand_in
+def test_a_thread_that_has_not_used_cuda(tensors):
+    """Such as the one that runs torch's backward pass."""
+    expected = work_on(*tensors)
+    with ThreadPoolExecutor(1) as executor:
+        torch.testing.assert_close(executor.submit(work_on, *tensors).result(), expected)
 
 
 @pytest.mark.stand_in
