@@ -136,7 +136,7 @@ def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: Built
         raise TypeError(f"reduce_func must be a function or one of dgl.function, got {reduce!r}")
     if not callable(message) and _needs_dgls_kernel(relation, message):
         core = sys.modules["dgl"].core
-        results: Features = core.message_passing(relation.graph, message, reduce, None)
+        results: Features = core.message_passing(relation.unrestricted, message, reduce, None)
         return results
     schedule, values, weights = _send(relation, message)
     if reduce.msg_field not in values:
@@ -166,7 +166,8 @@ def _send(relation: Relation, message: MessageFunction) -> Sent:
         return Sent(relation.from_sources(), {message.out_field: values}, weights)
     if is_dgl(relation.graph) and relation.is_whole:
         return Sent(
-            relation.schedule(), sys.modules["dgl"].core.invoke_gsddmm(relation.graph, message)
+            relation.schedule(),
+            sys.modules["dgl"].core.invoke_gsddmm(relation.unrestricted, message),
         )
     if message.name == "copy_e":
         return Sent(relation.schedule(), {message.out_field: relation.edata[message.in_field]})

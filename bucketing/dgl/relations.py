@@ -16,6 +16,8 @@ AnyGraph: TypeAlias = Any
 """A DGL graph or block, which has no types, or a `TensorGraph`."""
 EdgeType: TypeAlias = str | tuple[str, str, str] | None
 
+SPARSE_FORMATS = ["coo", "csr", "csc"]
+
 
 def is_dgl(graph: AnyGraph) -> bool:
     return hasattr(graph, "canonical_etypes")
@@ -69,10 +71,18 @@ class Relation:
             check_schedule(schedule, self.dst, self.num_nodes)
             self._remembered = {"by destination": schedule}
 
+    @functools.cached_property
+    def unrestricted(self) -> AnyGraph:
+        """The graph, free to take the sparse format that each of DGL's methods needs."""
+        graph = self.graph
+        if is_dgl(graph) and sum(map(len, graph.formats().values())) < len(SPARSE_FORMATS):
+            return graph.formats(SPARSE_FORMATS)
+        return graph
+
     # With a remembered schedule, a built-in function needs none of these arrays.
     @functools.cached_property
     def _ends(self) -> tuple[Tensor, Tensor]:
-        src, dst = self.graph.edges()
+        src, dst = self.unrestricted.edges()
         return src, dst
 
     @functools.cached_property

@@ -50,8 +50,9 @@ def update_all(
             raise ValueError(
                 "the graph has several edge types: give etype, or use multi_update_all"
             )
-        functions = dict.fromkeys(graph.canonical_etypes, (message_func, reduce_func))
-        multi_update_all(graph, functions, name)
+        multi_update_all(
+            graph, dict.fromkeys(_contributing(graph), (message_func, reduce_func)), name
+        )
         return
     relation = Relation(graph, etype, schedule)
     results = dict(pass_messages(relation, message_func, reduce_func, apply_node_func))
@@ -175,6 +176,14 @@ def _fused_class(base: type) -> type:
     return type(
         base.__name__, (base,), methods | {"__copy__": copy, "__reduce_ex__": pickle_as_base}
     )
+
+
+def _contributing(graph: AnyGraph) -> list[tuple[str, str, str]]:
+    """A relation without edges gives zeros, which would beat another's negative maximum. So it
+    counts only for a type of node that no edge reaches."""
+    etypes = graph.canonical_etypes
+    reached = {etype[2] for etype in etypes if graph.num_edges(etype)}
+    return [etype for etype in etypes if graph.num_edges(etype) or etype[2] not in reached]
 
 
 def _is_extreme(reduce_func: ReduceFunction) -> bool:

@@ -248,3 +248,44 @@ def test_an_extreme_over_a_relation_without_edges(cross_reducer):
         for each in graphs:
             each.multi_update_all(functions, cross_reducer)
     torch.testing.assert_close(*(each.nodes["b"].data["out"] for each in graphs))
+
+
+@pytest.mark.parametrize(("name", "only_message"), [("max", -5.0), ("min", 5.0)])
+def test_an_empty_relation_does_not_count_in_an_extreme(name, only_message):
+    dgl = import_dgl()
+    edges = {
+        ("a", "full", "b"): ([0], [0]),
+        ("a", "empty", "b"): ([], []),
+        ("a", "to", "c"): ([], []),
+    }
+    graph = dgl.heterograph(edges, {"a": 1, "b": 2, "c": 1})
+    graph.nodes["a"].data["h"] = h = torch.tensor([only_message], requires_grad=True)
+    update_all(graph, dgl.function.copy_u("h", "m"), getattr(dgl.function, name)("m", "out"))
+    out = graph.ndata["out"]
+    assert (out["b"].tolist(), out["c"].tolist()) == ([only_message, 0], [0])
+    assert torch.autograd.grad(out["b"].sum() + out["c"].sum(), h)[0].tolist() == [1]
+
+
+@pytest.mark.parametrize("kind", ["graph", "block"])
+@pytest.mark.parametrize("sparse_format", ["csc", "csr", "coo"])
+def test_a_graph_in_one_sparse_format(kind, sparse_format, graph, features):
+    fn = import_dgl().function
+    for method, *arguments in (
+        ("update_all", fn.copy_u("h", "m"), fn.max("m", "g")),
+        ("update_all", fn.copy_e("w", "m"), fn.sum("m", "g")),
+        ("update_all", fn.u_mul_e("h", "w", "m"), fn.mean("m", "g")),
+        ("update_all", fn.u_add_v("h", "g", "m"), fn.sum("m", "g")),
+        ("update_all", fn.u_add_e("h", "w", "m"), last),
+        ("update_all", message, attend),
+        ("pull", [3, 1], fn.copy_u("h", "m"), last),
+        ("send_and_recv", [7, 9, 30], fn.copy_u("h", "m"), fn.sum("m", "g")),
+    ):
+        ours, theirs = (
+            make(kind, graph, features).formats(sparse_format),
+            make(kind, graph, features),
+        )
+        with fused(ours):
+            getattr(ours, method)(*arguments)
+        getattr(theirs, method)(*arguments)
+        torch.testing.assert_close(ours.dstdata["g"], theirs.dstdata["g"])
+        assert ours.formats() == {"created": [sparse_format], "not created": []}
