@@ -4,17 +4,16 @@ import torch
 
 
 def compiled(function):
-    """It discards all that was compiled before. A call that was not compiled raises."""
+    """It discards all that was compiled before. A call raises if torch gives up on compiling."""
     torch.compiler.reset()  # Past eight compilations of one piece of code, torch stops.
     torch._dynamo.config.fail_on_recompile_limit_hit = True
 
-    @torch.compile
-    def with_proof(*arguments):
-        return function(*arguments), torch.compiler.is_compiling()
+    run, counts = torch.compile(function), torch._dynamo.utils.counters["stats"]
+    graphs_before = counts["unique_graphs"]
 
     def call(*arguments):
-        result, was_compiled = with_proof(*arguments)
-        if not was_compiled:
+        result = run(*arguments)
+        if counts["unique_graphs"] == graphs_before:
             raise RuntimeError("torch.compile ran a peer eagerly: see TORCH_LOGS=graph_breaks")
         return result
 

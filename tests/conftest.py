@@ -13,9 +13,10 @@ import bucketing
 from bucketing import backends
 from bucketing.command.app import main
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
+from bucketing_kernels.cuda.workspace import Workspace
 
 from . import stand_in
-from .devices import SMALL_TILES
+from .devices import SMALL_TILES, carve_apart
 
 pytest.register_assert_rewrite("tests.cases")
 
@@ -44,13 +45,17 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
-def pytest_runtest_setup(item):
-    if HAS_GPU or not any(map(item.get_closest_marker, ("gpu", "stand_in"))):
+@pytest.fixture(autouse=True)
+def on_the_stand_in(request, monkeypatch):
+    is_marked = request.node.get_closest_marker
+    if HAS_GPU or not (is_marked("gpu") or is_marked("stand_in")):
         return
-    if reason := item.config.stash.get(WHY_NO_STAND_IN, None):
+    if reason := request.config.stash.get(WHY_NO_STAND_IN, None):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     # A pool would hide overruns, and reads of what is freed or was never written.
     import_cupy().cuda.set_allocator(None)
+    if not is_marked("stand_in"):  # Those tests count allocations.
+        monkeypatch.setattr(Workspace, "carve", carve_apart)
     stand_in.take_log()
 
 

@@ -4,6 +4,7 @@ import contextlib
 
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
 from bucketing_kernels.cuda.programs import Tuning
+from bucketing_kernels.ordering import INT32
 
 from .processes import run_python
 from .stand_in import has_nvidias_driver
@@ -27,6 +28,13 @@ def tuned_device(tuning=SMALL_TILES):
     device = CupyDevice()
     device.tuning = tuning
     return device
+
+
+def carve_apart(space, **sizes):
+    """In place of `Workspace.carve`, whose one allocation would hide overruns."""
+    return {
+        name: space.address(space.allocate((size // 4,), INT32)) for name, size in sizes.items()
+    }
 
 
 def run_with_cuda(*arguments, **options):

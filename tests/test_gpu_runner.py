@@ -94,5 +94,6 @@ def test_a_compiled_peer_is_compiled_every_time_or_fails(monkeypatch):
     for _ in range(torch._dynamo.config.recompile_limit + 1):
         peer = compiled(lambda x: x + torch.compiler.is_compiling())
         assert peer(torch.zeros(1)).item() == 1
-    with torch.compiler.set_stance("force_eager"), pytest.raises(RuntimeError, match="eagerly"):
-        peer(torch.zeros(1))
+    opaque = torch.compiler.disable(lambda x: x + 1)
+    with pytest.raises(RuntimeError, match="eagerly"):
+        compiled(lambda x: opaque(x))(torch.zeros(1))

@@ -9,6 +9,10 @@ import pytest
 TEST_SECONDS = 180
 
 
+def start_watchdog():
+    faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=sys.__stderr__)
+
+
 def is_cuda_broken():
     """An illegal address or a failed assertion fails every later CUDA call of its process."""
     if "cupy" not in sys.modules:
@@ -24,9 +28,10 @@ def is_cuda_broken():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol():
     """A test that hangs or breaks CUDA ends its worker. xdist blames it, and starts another."""
-    faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=sys.__stderr__)
+    start_watchdog()
     try:
         result = yield
+        start_watchdog()  # pytest stops it when a test fails.
         if is_cuda_broken():
             os._exit(1)
         return result

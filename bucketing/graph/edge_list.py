@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from bucketing_kernels.ordering import Ids
 
 from ..arrays.ids import IdArray
+from ..arrays.libraries import is_cupy, is_torch, to_host
 from ..tables.columns import ColumnChoice
 from .frozen import check_file_unchanged, freeze, frozen_copy, is_mapped_for_reading
 from .nodes import (
@@ -367,7 +368,7 @@ def _name_array(names: Names | None) -> Rows | None:
 def _own_rows(name: str, rows: ArrayLike | None) -> Rows | None:
     if rows is None:
         return None
-    array = np.asarray(rows)
+    array = to_host(rows) if is_cupy(rows) or is_torch(rows) else np.asarray(rows)
     if array.ndim == 0:
         raise ValueError(f"{name} must be an array or a list of rows, got {type(rows).__name__}")
     if name.endswith("features") and is_mapped_for_reading(array):  # They may exceed the memory.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..arrays.libraries import is_jax
+from ..arrays.libraries import is_jax, on_device_of
 from ..arrays.protocols import Array
 from ..arrays.untraced import outside_torch_compile
 from .blocks import Block
@@ -36,6 +36,19 @@ def propagate(
         raise ValueError("a LevelSchedule has its direction already: pass reverse when building it")
     plan = graph if isinstance(graph, LevelSchedule) else LevelSchedule(graph, reverse=reverse)
     named = _checked_rows(node_data, "node_data", plan.num_nodes)
+    with on_device_of(next(iter(named.values()))):
+        return _run_levels(plan, reduce_fn, update_fn, node_data, named, empty, reduce_with_data)
+
+
+def _run_levels(
+    plan: LevelSchedule,
+    reduce_fn: Callable[..., Any],
+    update_fn: Callable[[Any, Any], Any],
+    node_data: Any,
+    named: dict[str, Array],
+    empty: Any,
+    reduce_with_data: bool,
+) -> Any:
     operations, like = common_operations(list(named.items())), next(iter(named.values()))
     routes = plan._routes_beside(like)
     data_by_level = [

@@ -156,7 +156,11 @@ class Grid {
   void steer(Warp& warp, int position, LaneMask lanes) {
     const Instruction& instruction = kernel.code[position];
     if (instruction.flow == BRANCH) send(warp, lanes, instruction.operands[0]);
-    if (instruction.flow == BLOCK_BARRIER) warp.at_block_barrier |= lanes;
+    if (instruction.flow == BLOCK_BARRIER && lanes) {
+      if (warp.at_block_barrier & ~lanes_at(warp, position + 1))
+        fail(ILLEGAL_INSTRUCTION, "the lanes of a warp are at different barriers");
+      warp.at_block_barrier |= lanes;
+    }
     if (instruction.flow == WARP_BARRIER) meet(warp, position, lanes);
     if (instruction.flow == SLEEP) warp.asleep |= lanes;
     if (instruction.flow == EXIT && lanes) {
@@ -179,6 +183,13 @@ class Grid {
     }
     if (arrived & ~listed) fail(ILLEGAL_INSTRUCTION, "a lane is not among its own members");
     early &= arrived;
+    for (LaneMask left = arrived & ~early; left;) {
+      const LaneMask group = members[__builtin_ctz(left)];
+      for_each_lane(group & arrived, [&](int lane) {
+        if (LaneMask(members[lane]) != group) fail(ILLEGAL_INSTRUCTION, "the members disagree");
+      });
+      left &= ~group;
+    }
     warp.at_warp_barrier = warp.at_warp_barrier & ~arrived | early;
     send(warp, early, position);
     send(warp, arrived & ~early, position + 1);

@@ -21,6 +21,7 @@ NO_GUARD = 2**31 - 1
 NEUTRAL_MODIFIERS = {"rn", "approx", "full", "uni", "nc", "volatile"}
 DIRECTED_ROUNDINGS = {"rz", "rm", "rp"}
 INTEGER_ROUNDINGS = {"rni", "rzi", "rmi", "rpi"}
+OTHER_WIDTH = {"f32": " 0d", "f64": " 0f"}  # How the other type's literals begin.
 INSTRUCTION = re.compile(r"(?:@(!?)(\S+)\s+)?(\S+)\s*(.*);", re.DOTALL)
 REGISTER_DECLARATION = re.compile(r"\.reg\s*\.\w+\s+(.*);", re.DOTALL)
 
@@ -139,6 +140,8 @@ class Lowering:
             if guard:
                 self.guard = self.negated_guard if negation else self.operand(guard)
             name, modifiers = split_opcode(opcode)
+            if OTHER_WIDTH.get(opcode[-3:], ";") in f" {operands}":
+                raise PtxError(f"unknown operand: a float of another width in {statement}")
             usual = Lowering.with_carry if "cc" in modifiers else Lowering.arithmetic
             LOWERINGS.get(name, usual)(self, name, modifiers, split_operands(operands))
 
@@ -146,7 +149,9 @@ class Lowering:
         if registers := REGISTER_DECLARATION.fullmatch(statement):
             for name in split_operands(registers[1]):
                 if name.endswith(">"):
-                    self.frame.register_families.add(name.partition("<")[0])
+                    if (family := name.partition("<")[0]) in self.frame.register_families:
+                        raise PtxError(f"unknown declaration: a second {name}")
+                    self.frame.register_families.add(family)
                 else:
                     self.frame.names[name] = next(self.registers)
         elif not statement.startswith(".pragma"):

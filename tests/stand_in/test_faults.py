@@ -47,6 +47,10 @@ KERNEL missed_barrier(int* in, int* out, long at) {
   else *out = __shfl_sync(~0u, *in, 0);
 }
 
+KERNEL wrong_members(int* in, int* out, long at) {
+  *out = __ballot_sync(threadIdx.x < at ? 0xffffu : ~0u, 1);
+}
+
 KERNEL wait_for_other_block(volatile int* in, int* out, long at) {
   atomicAdd((int*)in, 1);
   while (*in < gridDim.x) __nanosleep(20);
@@ -103,6 +107,12 @@ def test_freed_memory_and_the_hosts(run, cupy):
 def test_memory_that_was_never_written_is_poisoned(run, cupy):
     poison = np.frombuffer(b"\xa5" * 4, np.int32)[0]
     assert run("read", 3, cupy.empty(8, np.int32)) == run("unwritten", 0) == poison
+
+
+def test_lanes_that_disagree_about_who_takes_part(run):
+    assert run("wrong_members", 0, threads=32) == -1
+    with pytest.raises(RuntimeError, match="members disagree"):
+        run("wrong_members", 16, threads=32)
 
 
 def test_a_deadlock(run):

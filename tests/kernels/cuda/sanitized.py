@@ -5,19 +5,11 @@ import numpy as np
 from bucketing import backends
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
 from bucketing_kernels.cuda.workspace import Workspace
-from bucketing_kernels.ordering import INT32
 
 from ... import cases
-from ...devices import SMALL_TILES
+from ...devices import SMALL_TILES, carve_apart
 from ..reducers import reference
 from .through_host import ThroughHost
-
-
-def carve_apart(space, **sizes):
-    """In place of `Workspace.carve`, whose one allocation would hide overruns."""
-    return {
-        name: space.address(space.allocate((size // 4,), INT32)) for name, size in sizes.items()
-    }
 
 
 def exercise_the_scheduler(device, shapes=("int32", "one hub", "33 bits")):

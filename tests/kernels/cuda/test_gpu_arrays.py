@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from bucketing import degree_bucketing, group_edge_by_node_degree
+from bucketing import Graph, degree_bucketing, group_edge_by_node_degree
 from bucketing_kernels.cuda.device import CupyDevice
 from bucketing_kernels.cuda.programs import Tuning
 
@@ -110,3 +110,8 @@ def test_only_a_strided_array_is_copied(cupy):
     device, array = CupyDevice(), cupy.arange(6)
     assert device.adopt(array) is array
     assert device.adopt(array[::2]).strides == (array.itemsize,)
+
+
+def test_a_graph_takes_its_rows_from_the_device(cupy):
+    src, dst, features = cupy.asarray([0, 1]), cupy.asarray([1, 2]), cupy.asarray([0.5, 2])
+    assert Graph(src, dst, edge_features=features).edge_features.tolist() == [0.5, 2]

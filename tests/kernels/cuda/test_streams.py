@@ -105,6 +105,9 @@ CALLS = {
     "softmax": lambda given: given.schedule.group_apply(reducers.softmax, given.values),
     "a function": lambda given: given.schedule.reduce(lambda box: box.sum(1), given.values),
     "a mailbox": lambda given: reducers.median(given.values[None]),
+    "propagate": lambda given: bucketing.propagate(
+        given.levels, reducers.sum, lambda data, total: data + total, given.values
+    ),
     "iterating": lambda given: list(given.schedule),
     "padded": lambda given: given.schedule.padded(),
 }
@@ -118,7 +121,9 @@ def test_cupy_arrays_are_not_captured(call, cupy, memory_pool):
     given = SimpleNamespace(
         ids=ids, ptr=ptr, values=values, schedule=schedule, gathering=schedule.with_gather(ids, 4)
     )
+    given.levels = bucketing.LevelSchedule(bucketing.Graph([], [], 4))
     CALLS[call](given)
+    cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         before = memory_pool.total_bytes()
         with capturing(stream), pytest.raises(RuntimeError, match=r"cannot be captured.*outside"):
