@@ -12,6 +12,7 @@ from bucketing_kernels.jit.threads import lent_team
 from bucketing_kernels.ordering import Edges, Ids, Ordering
 from bucketing_kernels.reducers.contract import Target
 
+from .arrays.imported import imported
 from .arrays.libraries import HOST, for_host_kernels, gpu_of, is_torch, restore, to_host
 from .arrays.protocols import Array
 
@@ -68,7 +69,7 @@ def on_threads_of(like: object, work: Callable[..., Result], *arguments: object)
 
 @functools.cache
 def _torchs_team() -> Team | None:
-    torch = sys.modules["torch"]
+    torch = imported.torch
     try:
         return Team(torch._C.__file__, torch.get_num_threads)
     except AttributeError:  # This build has no OpenMP, an old one, or does not show it.

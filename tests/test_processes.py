@@ -130,3 +130,20 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
         print(bucketing_kernels.__file__, buckets.mids)
     """
     assert run_code(code, environment=environment, cwd=tmp_path) == f"{package}/__init__.py [1 0 2]"
+
+
+@pytest.mark.needs_dev_tools
+def test_torch_compile_beside_cupys_lazy_modules():
+    code = """
+        import torch, bucketing
+
+        def add_up(index, values):
+            return bucketing.Schedule(index, 2).reduce(bucketing.reducers.sum, values)
+
+        compiled = torch.compile(add_up, fullgraph=True, backend="eager")
+        compiled(torch.tensor([0]), torch.ones(1))
+        import cupy  # Only now, since torch's first compilation would load all of it.
+
+        print(compiled(torch.tensor([1, 1]), torch.ones(2)).tolist())
+    """
+    assert run_code(code) == "[0.0, 2.0]"

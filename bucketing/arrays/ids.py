@@ -1,6 +1,5 @@
 """Validate any kind of IdArray, and make it a flat int32 or int64 array where it lives."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from bucketing_kernels.ordering import INT32, INT64, Ids
 
+from .imported import imported
 from .libraries import HOST, as_cupy, is_jax, is_on_cuda, is_torch, on_device_of, to_host
 from .protocols import Array, SupportsArray, SupportsCudaArray, SupportsDLPack
 
@@ -21,13 +21,13 @@ def ids_in_own_library(name: str, value: IdArray) -> Array:
     need. Their values are not read."""
     ids: Any = value
     if is_torch(ids):
-        torch = sys.modules["torch"]
+        torch = imported.torch
         if ids.ndim == 1 and ids.dtype in (torch.int32, torch.int64):
             return cast(Array, ids)
         return cast(Array, torch.as_tensor(flat_ids(name, ids)[0], device=ids.device))
     if is_jax(ids):
         target = _flat_dtype(name, ids.shape, ids.dtype.kind in "iu", ids.dtype)
-        return cast(Array, ids.astype(sys.modules["jax"].dtypes.canonicalize_dtype(target)))
+        return cast(Array, ids.astype(imported.jax.dtypes.canonicalize_dtype(target)))
     return cast(Array, flat_ids(name, ids)[0])
 
 
@@ -42,7 +42,7 @@ def flat_ids(name: str, value: IdArray) -> tuple[Any, str | None]:
         return _from_torch(name, value)
     if isinstance(value, list | tuple | range):
         return _from_list(name, value), None
-    if is_jax(value) and isinstance(value, sys.modules["jax"].core.Tracer):
+    if is_jax(value) and isinstance(value, imported.jax.core.Tracer):
         raise TypeError(f"{name} is traced, but the buckets' shapes depend on it: call outside jit")
     if is_on_cuda(value):
         array = as_cupy(value)
@@ -78,7 +78,7 @@ def _from_torch(name: str, tensor: Any) -> tuple[Any, str]:
     if not tensor.is_cuda:
         return _flatten(name, to_host(tensor)), str(tensor.device)
     if source != target:
-        tensor = tensor.to(getattr(sys.modules["torch"], target.name))
+        tensor = tensor.to(getattr(imported.torch, target.name))
     return _checked_sign(name, tensor.contiguous(), source), f"cuda:{tensor.get_device()}"
 
 

@@ -1,7 +1,6 @@
 """Telling array libraries apart without importing any, and moving arrays between them."""
 
 import contextlib
-import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -11,22 +10,24 @@ from numpy.typing import NDArray
 
 from bucketing_kernels.cuda.device import import_cupy, uncaptured_stream
 
+from .imported import imported
+
 HOST = "cpu"
 DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
 
 
 def is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
+    torch = imported.torch
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def is_cupy(value: object) -> bool:
-    cupy = sys.modules.get("cupy")
+    cupy = imported.cupy
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
 def is_jax(value: object) -> bool:
-    jax = sys.modules.get("jax")
+    jax = imported.jax
     return jax is not None and isinstance(value, jax.Array)
 
 
@@ -78,7 +79,7 @@ def to_host(array: Any) -> NDArray[Any]:
     """A NumPy, CuPy, torch or JAX array as a NumPy array. On the host that is a view."""
     if not is_torch(array):
         return np.asarray(array.get() if is_cupy(array) else array)
-    torch = sys.modules["torch"]
+    torch = imported.torch
     if type(array) is torch.Tensor and not torch.jit.is_tracing():
         with contextlib.suppress(RuntimeError):  # Under a transform or a tracer.
             return np.asarray(array.numpy(force=True))
@@ -115,7 +116,7 @@ def restore(arrays: list[Any], like: Any) -> list[Any]:
     if is_torch(like):
         if not on_host:
             return arrays
-        tensors = list(map(sys.modules["torch"].from_numpy, arrays))
+        tensors = list(map(imported.torch.from_numpy, arrays))
         return tensors if like.is_cpu else [tensor.to(like.device) for tensor in tensors]
     if is_jax(like):
         return [_to_jax(array, like) for array in arrays]
@@ -124,11 +125,11 @@ def restore(arrays: list[Any], like: Any) -> list[Any]:
     if not on_host:
         return arrays
     with as_cupy(like).device:
-        return [sys.modules["cupy"].asarray(array, blocking=True) for array in arrays]
+        return [imported.cupy.asarray(array, blocking=True) for array in arrays]
 
 
 def _to_jax(array: Any, like: Any) -> Any:
-    jax = sys.modules["jax"]
+    jax = imported.jax
     if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
         raise ValueError(
             "the results need int64, which JAX would truncate: pass only int32 arrays, or call "

@@ -1,9 +1,10 @@
 """Keep `torch.compile` out of a function, without importing torch."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from .imported import imported
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,10 +18,10 @@ def outside_torch_compile(function: Function) -> Function:
     @functools.wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
         # Not `is_compiling`, which is false after a graph break although callees are still traced.
-        if "torch._dynamo" not in sys.modules:
+        if imported.dynamo is None:
             return function(*arguments, **options)
         if not disabled:
-            disabled.append(sys.modules["torch"].compiler.disable(function))
+            disabled.append(imported.torch.compiler.disable(function))
         return disabled[0](*arguments, **options)
 
     return cast(Function, wrapper)

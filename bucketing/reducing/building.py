@@ -1,12 +1,12 @@
 """Making a schedule's `Structure` from an index, from offsets, or from buckets."""
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
 from ..arrays.ids import IdArray, flat_ids, ids_in_own_library
+from ..arrays.imported import imported
 from ..arrays.libraries import HOST, is_jax, on_device_of, restore, to_host
 from ..arrays.protocols import Array
 from ..backends import Backend, check_backend, run_on_target
@@ -121,7 +121,7 @@ def index_of_slots(nodes: Any, edges: Any) -> Any:
 def with_gather(structure: Structure, given: IdArray, num_sources: int | None) -> Structure:
     ids = ids_in_own_library("src", given)
     if is_jax(ids) and not is_jax(structure.any_array):  # It may be traced.
-        structure = beside(structure, array_on(sys.modules["jax"].devices()[0]))
+        structure = beside(structure, array_on(imported.jax.devices()[0]))
     like, shape = structure.any_array, structure.shape
     operations = operations_for(like, "the schedule")
     structure.edge_count.check("src", ids)

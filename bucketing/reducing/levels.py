@@ -6,7 +6,6 @@ gradient for every level.
 """
 
 import contextlib
-import sys
 from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import Ids, index_dtype
 
+from ..arrays.imported import imported
 from ..arrays.libraries import is_jax, is_torch, restore
 from ..arrays.protocols import Array, ArrayT
 from ..computation.operators import OpGraph
@@ -100,7 +100,7 @@ class LevelSchedule:
             return Routes(*restore(list(self._routes[:-1]), like))
         if (place := repr(like.device)) not in self._uploaded:
             # What inference mode makes, training cannot use.
-            mode = sys.modules["torch"].inference_mode(False) if is_torch(like) else None
+            mode = imported.torch.inference_mode(False) if is_torch(like) else None
             with mode or contextlib.nullcontext():
                 self._uploaded[place] = Routes(*restore(list(self._routes[:-1]), like))
         return self._uploaded[place]

@@ -1,6 +1,5 @@
 """Moving a schedule's arrays to another library or device."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import INT32_MAX
 
+from ..arrays.imported import imported
 from ..arrays.libraries import is_jax, is_torch, restore, to_host
 from ..arrays.protocols import Array
 from .operations import operations_for
@@ -45,7 +45,7 @@ def beside(structure: Structure, like: Any, non_blocking: bool = False) -> Struc
 def array_on(target: Any) -> Array:
     """Any array on a torch or JAX device."""
     if hasattr(target, "platform"):
-        on_jax: Array = sys.modules["jax"].device_put(0, target)
+        on_jax: Array = imported.jax.device_put(0, target)
         return on_jax
     import torch
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bucketing_kernels.ordering import Ids
 
+from ..arrays.imported import imported
 from ..arrays.libraries import is_cupy, is_jax, is_torch, to_host
 from ..arrays.protocols import Array
 from .autodiff.binding import PLAIN, Binding
@@ -122,7 +123,7 @@ class JaxOperations(Operations):
         return JAX_BINDING
 
     def is_on_host(self, array: jax.Array) -> bool:
-        return bool(sys.modules["jax"].default_backend() == "cpu")
+        return bool(imported.jax.default_backend() == "cpu")
 
     def readable(self, ids: jax.Array) -> Ids | None:
         return None if self.needs_gradient(ids) else super().readable(ids)
@@ -131,7 +132,7 @@ class JaxOperations(Operations):
         return ids if is_jax(ids) else super().indices(name, ids, like)
 
     def needs_gradient(self, array: jax.Array) -> bool:
-        return isinstance(array, sys.modules["jax"].core.Tracer)
+        return isinstance(array, imported.jax.core.Tracer)
 
     def take(self, array: jax.Array, rows: jax.Array) -> jax.Array:
         return self.xp.take(array, rows, axis=0)  # Gives NaN past the end.
@@ -150,6 +151,10 @@ class JaxOperations(Operations):
 
 class TorchOperations(Operations):
     library = "torch"
+
+    @property
+    def xp(self) -> Any:
+        return imported.torch
 
     def binding(self) -> Binding:
         from .autodiff.torch_binding import TORCH_BINDING

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
 from ..arrays.ids import IdArray
+from ..arrays.imported import imported
 from ..arrays.libraries import is_torch, on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
 from ..arrays.untraced import outside_torch_compile
@@ -63,7 +63,7 @@ class Schedule:
     def _hold(self, structure: Structure) -> Schedule:
         self._structure = structure
         self._flattened: tuple[Any, Any] | None = None
-        if "jax" in sys.modules and not _IS_PYTREE:
+        if imported.jax is not None and not _IS_PYTREE:
             _register_pytree()
         return self
 
@@ -359,7 +359,7 @@ _IS_PYTREE: list[bool] = []
 
 @outside_torch_compile
 def _register_pytree() -> None:
-    jax = sys.modules["jax"]
+    jax = imported.jax
 
     def flatten(schedule: Schedule) -> tuple[Any, Any]:
         if schedule._structure.is_traced:

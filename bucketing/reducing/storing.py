@@ -4,12 +4,12 @@ Both hold the index rather than the layout. Building the layout again takes as l
 would, no kernel then reads an array that was out of our hands, and the layout is free to change.
 """
 
-import sys
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from ..arrays.imported import imported
 from ..arrays.libraries import is_jax, restore, to_host
 from ..arrays.protocols import Array
 from . import building
@@ -94,5 +94,5 @@ def _own_copy(ids: Array) -> Array:
 def unflatten(static: Any, leaves: Any) -> Structure:
     shape, exact_blocks = static
     parts, num_edges = Parts(None, *leaves), None if shape.is_rounded else shape.edge_capacity
-    is_traced = isinstance(parts.kept_index, sys.modules["jax"].core.Tracer)
+    is_traced = isinstance(parts.kept_index, imported.jax.core.Tracer)
     return Structure(parts, shape, num_edges, exact_blocks, is_traced=is_traced)
