@@ -30,11 +30,6 @@ class Connection(NamedTuple):
 
     def with_gather(self, gather: Array, rows: int) -> "Connection":
         """The kernels get a checked copy, so the caller may change `gather` afterwards."""
-        if rows > INT32_MAX and self.operations.dtype_name(self.wiring.edges) == "int32":
-            raise ValueError(
-                f"values has {rows:,} rows, but with fewer nodes and edges a reducer gathers from "
-                f"at most {INT32_MAX:,}: select the rows in use first"
-            )
         binding = self.operations.binding()
         if self.is_real is not None:
             gather = gather * self.is_real

@@ -81,12 +81,16 @@ def _layout_specs(num_nodes: int, num_edges: int) -> list[Spec]:
 
 def is_wide(count: int) -> bool:
     """Whether it needs int64. A compiler may not know a size, as after self-loops are removed. It
-    is then taken to be narrow, which the compiled program checks."""
+    is then taken to be narrow, which the compiled program checks. An exported one must hold for
+    all sizes, and can: the layout only passes from one of our operators to the next."""
     if isinstance(count, int):
         return count > INT32_MAX
     import torch
 
-    if torch.fx.experimental.symbolic_shapes.guard_or_false(count > INT32_MAX):
+    shapes = torch.fx.experimental.symbolic_shapes
+    if torch.compiler.is_exporting():
+        return bool(shapes.statically_known_true(count > INT32_MAX))
+    if shapes.guard_or_false(count > INT32_MAX):
         return True
     torch._check(count <= INT32_MAX)
     return False
@@ -120,6 +124,11 @@ def _lay_out_offsets(target: Target[Array], arrays: Arrays, num_edges: int) -> l
 
 def _sources(target: Target[Array], arrays: Arrays, rows: int) -> list[Array]:
     gather, *layout = arrays
+    if rows > INT32_MAX and layout[0].dtype.itemsize == 4:
+        raise ValueError(
+            f"values has {rows:,} rows, but with fewer nodes and edges a reducer gathers from "
+            f"at most {INT32_MAX:,}: select the rows in use first"
+        )
     try:
         return [target.in_slot_order(gather, Layout(*layout), rows)]
     except OutOfRangeError:
@@ -221,8 +230,9 @@ def _reduce_backward(
 def _reduce_backward_specs(
     arrays: Arrays, kinds: str, settings: Sequence[float], for_values: bool, for_weights: bool
 ) -> list[Spec]:
-    wanted = zip(arrays, (for_values, for_weights), strict=False)
-    return [_like(array) for array, is_wanted in wanted if is_wanted]
+    values, weights, upstream = arrays[0], arrays[1], arrays[2 + WIRES]
+    specs: list[Spec] = [((values.shape[0], upstream.shape[1]), values.dtype)] if for_values else []
+    return [*specs, _like(weights)] if for_weights else specs
 
 
 def _softmax(target: Target[Array], arrays: Arrays) -> list[Array]:

@@ -44,6 +44,13 @@ class UserLoop(NamedTuple):
         numbers = tuple(getattr(each, "tobytes", each.__repr__)() for each in self.arguments)
         return captured_values(self.backward().function), numbers
 
+    def changed_error(self) -> RuntimeError:
+        """For a backward pass that finds other `captured` values than its forward pass did."""
+        return RuntimeError(
+            f"a value that the gradient of {self.function.__name__} reads has changed since the "
+            "forward pass: change it after the backward pass, or pass it by with_arguments"
+        )
+
 
 class Binding:
     """Values are `(rows, features)`, weights and scores `(edges, heads)`, all of one float type."""

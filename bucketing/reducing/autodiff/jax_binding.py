@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from numpy.typing import NDArray
 
 from bucketing_kernels.cuda.device import external_stream, import_cupy
-from bucketing_kernels.reducers.contract import Layout
+from bucketing_kernels.reducers.contract import Layout, Target, reads_values
 
-from ...arrays.libraries import as_cupy, is_on_cuda, restore
+from ...arrays.libraries import as_cupy, is_on_cuda, restore, to_host
 from ...arrays.protocols import Array
 from ...backends import run_on_target
 from ..kernel_calls import (
@@ -25,6 +26,7 @@ from ..kernel_calls import (
     KernelCall,
     Wiring,
     out_of_range,
+    statistics_of,
 )
 from .binding import Binding, Reduction, UserLoop
 
@@ -136,8 +138,11 @@ def _reduce(reduction: Reduction, *inputs: Any) -> list[Array]:
 def _reduce_and_keep(reduction: Reduction, *inputs: Any) -> tuple[list[Array], Any]:
     values, weights, wiring = inputs
     outputs = _call(REDUCE, [values, weights, *wiring], *reduction, True)
-    count = len(reduction.settings)
-    return outputs[:count], (inputs, outputs[count:])
+    statistics = statistics_of(reduction.kinds, reduction.settings)
+    if not reads_values(statistics, weights is not None):
+        values = values[:, :0]
+    count = len(statistics)
+    return outputs[:count], ((values, weights, wiring), outputs[count:])
 
 
 def _reduce_backward(reduction: Reduction, saved: Any, upstreams: list[Array]) -> tuple[Any, ...]:
@@ -167,17 +172,42 @@ def _run_loop(loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring
     return _call(RUN_LOOP, [values, *wiring], loop.forward, num_nodes, fill)[0]
 
 
+def _fingerprint(loop: UserLoop) -> NDArray[np.int32]:
+    """It is taken when a pass runs, which under `jit` is long after it was traced."""
+    return np.array([hash(loop.captured())], np.int64).view(np.int32)
+
+
+def _forward_with_fingerprint(
+    target: Target[Array], arrays: Arrays, loop: UserLoop, num_nodes: int, fill: float
+) -> list[Array]:
+    results = RUN_LOOP.run(target, arrays, loop.forward, num_nodes, fill)
+    return results + restore([_fingerprint(loop)], results[0])
+
+
+def _backward_if_unchanged(target: Target[Array], arrays: Arrays, loop: UserLoop) -> list[Array]:
+    if not np.array_equal(to_host(arrays[-1]), _fingerprint(loop)):
+        raise loop.changed_error()
+    return RUN_LOOP_GRADIENT.run(target, arrays[:-1], loop.backward())
+
+
+LOOP_FORWARD = RUN_LOOP._replace(
+    run=_forward_with_fingerprint, specs=lambda *inputs: [*RUN_LOOP.specs(*inputs), ((2,), "int32")]
+)
+LOOP_BACKWARD = RUN_LOOP_GRADIENT._replace(run=_backward_if_unchanged)
+
+
 def _run_loop_and_keep(
     loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring: Wiring
 ) -> tuple[Array, Any]:
-    return _call(RUN_LOOP, [values, *wiring], loop.forward, num_nodes, fill)[0], (values, wiring)
+    loop.backward()  # Raises here, and not in a callback, if there is no gradient.
+    result, fingerprint = _call(LOOP_FORWARD, [values, *wiring], loop, num_nodes, fill)
+    return result, (values, *wiring, fingerprint)
 
 
 def _run_loop_backward(
     loop: UserLoop, num_nodes: int, fill: float, saved: Any, upstream: Array
 ) -> tuple[Array, None]:
-    values, wiring = saved
-    return _call(RUN_LOOP_GRADIENT, [upstream, values, *wiring], loop.backward())[0], None
+    return _call(LOOP_BACKWARD, [upstream, *saved], loop)[0], None
 
 
 _reduce.defvjp(_reduce_and_keep, _reduce_backward)

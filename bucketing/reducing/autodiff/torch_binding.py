@@ -85,10 +85,7 @@ class _RunLoop(torch.autograd.Function):  # type: ignore[misc]
         if torch.is_grad_enabled():
             raise TypeError(f"{name} has no second derivative, which create_graph asks: {REMEDY}")
         if loop.captured() != context.captured:
-            raise RuntimeError(
-                f"a value that the gradient of {name} reads has changed since the forward pass: "
-                "change it after backward, or pass it by with_arguments"
-            )
+            raise loop.changed_error()
         arrays = [upstream, values, *wires]
         (gradient,) = run_on_target(RUN_LOOP_GRADIENT.run, arrays, (loop.backward(),))
         return None, None, None, gradient, *[None] * len(wires)

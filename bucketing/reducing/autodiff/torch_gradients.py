@@ -13,7 +13,7 @@ from array_api_compat import torch as xp
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bucketing_kernels.reducers.contract import KEPT_COUNTS, Statistic
+from bucketing_kernels.reducers.contract import Statistic, reads_values
 from bucketing_kernels.reducers.slopes import slopes, times
 
 from ..kernel_calls import (
@@ -81,8 +81,9 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         context.set_materialize_grads(False)
         context.save_for_forward(*arrays, *kept)
         values, weights, *wiring = arrays
-        if not _reads_values(context.reduction, weights) and type(values) is Tensor:
-            values = values.data  # So that `x += layer(x)` stays allowed.
+        context.features = values.shape[1]
+        if not _reads_values(context.reduction, weights):
+            values = values.new_empty((values.shape[0], 0))
         context.save_for_backward(values, weights, *wiring, *kept)
 
     @staticmethod
@@ -125,11 +126,9 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _reads_values(reduction: Reduction, weights: Tensor | None) -> bool:
-    """Whether the backward pass may need more of the values than their shape."""
-    if is_transformed() or (weights is not None and weights.requires_grad):
-        return True
-    statistics = statistics_of(reduction.kinds, reduction.settings)
-    return any(KEPT_COUNTS[statistic.kind][1] for statistic in statistics)
+    # Under a transform, weights do not show that an outer one differentiates them.
+    for_weights = weights is not None and (weights.requires_grad or is_transformed())
+    return reads_values(statistics_of(reduction.kinds, reduction.settings), for_weights)
 
 
 def _is_batch_of_gradients(tensor: Tensor | None) -> bool:
@@ -157,6 +156,8 @@ class _EdgeByEdge:
         saved, self.reduction = context.saved_tensors, context.reduction
         self.inputs, (self.degrees, *self.kept) = saved[: 2 + WIRES], saved[2 + WIRES :]
         self.values, self.weights, *wires = self.inputs
+        if self.values.shape[1] == 0:  # They were not saved, and any others will do.
+            self.values = self.values.new_zeros(()).expand(self.values.shape[0], context.features)
         self.wiring = wiring = Wiring(*wires)
         self.edges: Tensor = wiring.edges
         self.sources: Tensor = wiring.edges if wiring.sources is None else wiring.sources

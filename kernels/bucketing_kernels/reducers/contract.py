@@ -109,6 +109,11 @@ KEPT_COUNTS: dict[Kind, tuple[int, int]] = {
 }
 
 
+def reads_values(statistics: Sequence[Statistic], for_weights: bool) -> bool:
+    """Whether a backward pass needs more of the values than their number of rows."""
+    return for_weights or any(KEPT_COUNTS[statistic.kind][1] for statistic in statistics)
+
+
 class Reduced(NamedTuple, Generic[ArrayT]):
     results: list[ArrayT]
     """For each statistic, shape `(nodes, features)`."""
@@ -193,10 +198,11 @@ class Target(Protocol[ArrayT]):
         for_values: bool,
         for_weights: bool,
     ) -> Gradients[ArrayT]:
-        """From the gradient of each result, those of `values` and `weights` that are asked for.
+        """From the gradients of one or more results, those of `values` and `weights` if asked for.
 
         An edge that a statistic does not use gets nothing from it, even if the upstream gradient
         is not finite. No array of edges by features is allocated, unless `values` is one.
+        Unless `reads_values`, `values` may have no columns, so that nobody has to keep it.
         """
 
     def softmax(self, layout: Layout[ArrayT], scores: ArrayT) -> ArrayT:

@@ -92,7 +92,9 @@ class NumpyTarget:
         for_values: bool,
         for_weights: bool,
     ) -> Gradients[Floats]:
-        of_values = np.zeros_like(values) if for_values else None
+        if values.shape[1] == 0:
+            values = np.broadcast_to(values.dtype.type(0), (len(values), upstreams[0].shape[1]))
+        of_values = np.zeros(values.shape, values.dtype) if for_values else None
         of_weights = np.zeros_like(weights) if for_weights else None
         layout = returns.layout or self.lay_out(np.arange(len(values)), len(values))
         for sources, slots in _mailboxes(layout, values.shape[1]):

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bucketing_kernels.reducers.contract import Messages, Returns, Statistic
+from bucketing_kernels.reducers.contract import Messages, Returns, Statistic, reads_values
 
 STATISTICS = [
     *map(Statistic, ("sum", "mean", "min", "max", "var", "std", "median")),
@@ -132,8 +132,10 @@ def check_reduce(target, statistics, index, num_nodes, values, gather=None, weig
             assert_close(result, right, dtype, statistic.kind)
 
     returns = lay_out_returns(target, index, gather, len(values))
+    for_weights = weights is not None
+    saved = values if reads_values(statistics, for_weights) else values[:, :0]
     gradients = target.reduce_backward(
-        statistics, upstreams, kept, degrees, returns, values, weights, True, weights is not None
+        statistics, upstreams, kept, degrees, returns, saved, weights, True, for_weights
     )
     of_messages, of_values = sum(gradient for _, gradient in expected), np.zeros(values.shape)
     np.add.at(of_values, np.arange(len(index)) if gather is None else gather, of_messages * scales)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from bucketing import Schedule, read_graph, reducers
+from bucketing import Schedule, read_graph, reducer, reducers
 from bucketing.reducing.autodiff import jax_binding
 from bucketing.reducing.kernel_calls import LAY_OUT
 
@@ -171,3 +171,29 @@ def test_the_callback_for_a_gpu_works_on_xlas_buffers_and_stream(cupy):
     used = {(event.kind, event.stream) for event in stand_in.take_log()}
     assert used == {("allocation", 0), ("launch", stream.ptr), ("copy", stream.ptr)}
     assert [output.tolist() for output in outputs] == [[0, 2, -1], [0, 1, 3, 3], [1, 0, 2]]
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_a_captured_value_must_not_change_before_the_backward_pass(transform):
+    @reducer
+    def scaled(messages):
+        return scale * messages[0]
+
+    @scaled.gradient
+    def _(messages, slopes):
+        slopes[0] = scale
+
+    run, ones = transform(lambda x: Schedule([0], 1).reduce(scaled, x)), jnp.ones(1)
+    for scale in (2.0, 3.0):
+        out, pull_back = jax.vjp(run, ones)
+        assert (out.item(), pull_back(ones)[0].item()) == (scale, scale)
+    scale = 4.0
+    with pytest.raises((RuntimeError, ValueError), match="scaled reads has changed"):
+        pull_back(ones)[0].block_until_ready()
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [("sum", False), ("max", False), ("std", True)])
+def test_messages_are_kept_only_if_the_gradient_reads_them(name, is_kept):
+    schedule, messages = Schedule(jnp.arange(100) % 3, 3), jnp.ones((100, 16))
+    _, pull_back = jax.vjp(lambda x: schedule.reduce(getattr(reducers, name), x), messages)
+    assert any(leaf.size >= messages.size for leaf in jax.tree.leaves(pull_back)) == is_kept

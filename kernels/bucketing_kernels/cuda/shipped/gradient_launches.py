@@ -1,6 +1,5 @@
 """`Target.reduce_backward` on a GPU."""
 
-import math
 from collections.abc import Sequence
 
 from ...reducers.contract import Gradients, Kept, Kind, Returns, Statistic
@@ -48,6 +47,7 @@ def reduce_backward(
     check_size(len(receivers), "edges")
     job = BackwardJob(receivers=space.address(receivers))
     job.messages = message_arrays(space, None, values, weights)
+    job.messages.features = features = upstreams[0].shape[1]
     if by_source is None:
         job.layout, index_bytes = LayoutArrays(slots=len(receivers)), receivers.itemsize
     else:
@@ -60,14 +60,13 @@ def reduce_backward(
     variant = Variant(values.itemsize, width, index_bytes, receivers.itemsize)
     program = reducer_program("gradients", variant, space.device.tuning)
 
-    def allocate(like: DeviceArray, is_all_written: bool) -> DeviceArray:
-        gradients = space.allocate(tuple(like.shape), float_dtype(like))
-        if not (is_all_written and statistics):
-            space.fill(space.address(gradients), math.prod(like.shape), float_dtype(like).type(0))
-        return gradients
-
-    of_values = allocate(values, by_source is None) if for_values else None
-    of_weights = allocate(weights, True) if for_weights and weights is not None else None
+    floats, of_values, of_weights = float_dtype(values), None, None
+    if for_values:
+        of_values = space.allocate((len(values), features), floats)
+        if by_source is not None:  # Some rows may have sent nothing.
+            space.fill(space.address(of_values), len(values) * features, floats.type(0))
+    if for_weights and weights is not None:
+        of_weights = space.allocate(tuple(weights.shape), floats)
     for some_statistics in statistic_lists(space, arrays, degrees):
         job.statistics = some_statistics
         if of_values is not None:

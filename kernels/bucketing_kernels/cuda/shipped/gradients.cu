@@ -7,7 +7,7 @@
 
 struct BackwardJob {
   LayoutArrays layout;     // By source. Without `starts`, slot i has edge i and source i.
-  MessageArrays messages;  // Without `sources`.
+  MessageArrays messages;  // Without `sources`, and without `values` if no slope reads them.
   StatisticList statistics;
   const NodeIndex* receivers;
   Real* gradients;
@@ -90,6 +90,11 @@ DEVICE Slopes slopes_of(const BackwardJob& job, u32 slot, u32 column, Pack<Real>
   return slopes;
 }
 
+DEVICE Pack<Real> value_of(const MessageArrays& messages, u64 source, u32 column) {
+  if (!messages.values) return {};
+  return load_pack(messages.values, source, messages.features, column);
+}
+
 DEVICE Pack<Real> message_from(const BackwardJob& job, Pack<Real> value, Real weight) {
   if (job.messages.weights) EACH(at, WIDTH) value.at[at] = weighted(value.at[at], weight);
   return value;
@@ -122,7 +127,7 @@ struct ReturnFold {
 
   DEVICE ReturnFold(const BackwardJob& job, Row row, u32 column)
       : job(job), source(job.layout.nodes[row.index]), column(column) {
-    value = load_pack(job.messages.values, source, job.messages.features, column);
+    value = value_of(job.messages, source, column);
   }
 
   DEVICE void read(const u32 (&slots)[BATCH], Sum (&sums)[BATCH]) const {
@@ -154,7 +159,7 @@ KERNEL(2) return_to_edges(BackwardJob job) {
   u64 columns = messages.features / WIDTH;
   for (u64 item = grid_thread(); item < job.layout.slots * columns; item += grid_threads()) {
     u32 edge = item / columns, column = item - edge * columns;
-    Pack<Real> value = load_pack(messages.values, edge, messages.features, column);
+    Pack<Real> value = value_of(messages, edge, column);
     Real weight = 1;
     if (messages.weights) {
       weight = messages.weights[edge * messages.heads + head_of(messages, column)];

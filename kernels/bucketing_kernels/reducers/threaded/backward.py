@@ -79,8 +79,9 @@ def reduce_backward(
     if layout is None:
         places = np.arange(len(values) + 1, dtype=receivers.dtype)
         layout = Layout(places[:-1], places, places[:-1])
-    of_values = new_result(node_degrees(layout, len(values)), values, 0) if for_values else None
-    of_weights = None
+    features, of_values, of_weights = upstreams[0].shape[1], None, None
+    if for_values:
+        of_values = new_result(node_degrees(layout, len(values)), upstreams[0], 0)
     if for_weights and weights is not None:
         of_weights = aligned_empty(weights.shape, weights.dtype)
     kinds = tuple(statistic.kind for statistic in statistics)
@@ -91,11 +92,11 @@ def reduce_backward(
     is_plain = set(kinds) <= {"sum", "mean"} and not for_weights
     strips, form = equal_strips(upstreams[0], weights, 256 if is_plain else 128)
     hubs = find_hubs(layout)
-    partials = aligned_empty((hubs.chunks if for_values else 0, values.shape[1]), values.dtype)
+    partials = aligned_empty((hubs.chunks if for_values else 0, features), values.dtype)
     weights = None if weights is None else rows_in_slot_order(weights, layout.edges)
     inputs = (terms, degrees, layout, receivers, values, weights, strips, hubs)
     work = functools.partial(_kernel(kinds, form), *inputs, partials, of_values, of_weights)
-    share_slots(work, len(receivers), len(kinds) * values.shape[1])
+    share_slots(work, len(receivers), len(kinds) * features)
     if of_values is not None and hubs.chunks:
         _add_chunks(layout, hubs, partials, of_values)
     if of_weights is not None:
@@ -265,9 +266,10 @@ def _kernel(kinds: tuple[Kind, ...], form: Form) -> Callable[..., None]:
             for place in range(len(strips)):
                 strip = strip_at(strips, place, zero, features, is_lined_up)
                 is_first_of_head = place == 0 or strips[u64(place - 1), 2] != strip.head
+                own = total = zero
                 if of_weights is not None or reads_messages:
                     fetch(values, later, strip)
-                own, total = read(values, source, strip), zero
+                    own = read(values, source, strip)
                 for slot in range(first, stop):
                     edge, node = edges[u64(slot)], receivers[u64(slot)]
                     message = weighted(own, borrow(weights), slot, strip)
