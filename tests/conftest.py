@@ -18,7 +18,7 @@ from bucketing_kernels.cuda.workspace import Workspace
 from . import stand_in
 from .devices import SMALL_TILES, carve_apart
 
-pytest.register_assert_rewrite("tests.cases")
+pytest.register_assert_rewrite("tests.cases", "tests.pyg.comparing")
 
 HAS_GPU = stand_in.has_nvidias_driver()
 WHY_NO_STAND_IN = pytest.StashKey()

@@ -28,7 +28,8 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
     """Aggregates with `fn(mailbox)`, from `(nodes, degree, ...)` to `(nodes, ...)`.
 
     `fn` is a function, a module, a reducer, or one of PyG's aggregations that treats each node
-    alone; any other raises `TypeError`. The index need not be sorted. With `max_waste`, buckets are
+    alone; any other raises `TypeError`, as does a call that normalizes by the batch's statistics.
+    The index need not be sorted. With `max_waste`, buckets are
     padded and the call is `fn(mailbox, lengths)`. Nodes without messages get `fill`, or what PyG's
     aggregation gives them.
 
@@ -81,7 +82,7 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
         axis = dim % x.ndim
         chosen = self._schedule_for(index, dim_size, schedule)
         out = self._reduce(chosen, x.movedim(axis, 0), edge_data=edge_data, node_data=node_data)
-        return out.movedim(0, axis)
+        return out.movedim(0, axis).contiguous()
 
     def _schedule_for(
         self, index: Tensor | None, num_nodes: int | None, given: Schedule | None = None
@@ -106,7 +107,14 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
         """`inputs` are the keywords of `Schedule.reduce`."""
         if isinstance(self.fn, Aggregation):
             return self._reduce_with_pyg(schedule, values, **inputs)
-        out = schedule.reduce(self.fn, values, fill=self.fill, **inputs)
+        if isinstance(self.fn, Reducer):
+            return schedule.reduce(self.fn, values, fill=self.fill, **inputs)
+        return self._reduce_with_function(schedule, values, **inputs)
+
+    @outside_torch_compile
+    def _reduce_with_function(self, schedule: Schedule, values: Tensor, **inputs: Any) -> Tensor:
+        with per_node.refusing_batch_statistics():
+            out = schedule.reduce(self.fn, values, fill=self.fill, **inputs)
         if not isinstance(out, Tensor):
             raise TypeError(
                 f"fn must return one tensor, got {type(out).__name__}: from max or median, take "

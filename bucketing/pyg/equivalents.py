@@ -15,6 +15,7 @@ from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_transformed
 from ..reducing.reducer import Reducer, StatisticReducer
 from ..reducing.schedule import Schedule
+from .stock import AGGREGATION_STEPS, ORIGINALS, is_stock
 
 LEAST_STD = math.sqrt(1e-5)
 """Up to this, PyG's `std` is zero."""
@@ -45,6 +46,9 @@ def why_not(aggregation: aggr.Aggregation) -> str | None:
             return f"no reducer matches {type(part).__name__}"
         if type(part) in QUANTILES and part.interpolation == "nearest":
             return "PyG's nearest quantile depends on the degrees of other nodes"
+    for module in (aggregation, *parts, *(part.var_aggr for part in parts if _is_std(part))):
+        if (name := _replaced_step(module)) is not None:
+            return f"the {name} of its {type(module).__name__} was replaced"
     if len({_is_semi_grad(part) for part in parts if type(part) in SPREADS}) > 1:
         return "PyG mixes up var and std that differ in semi_grad"
     return None
@@ -71,13 +75,25 @@ def aggregate(
         wanted, values.movedim(axis, 0) if axis else values, gather=gather, weights=weights
     )
     if axis:
-        results = [result.movedim(0, axis) for result in results]
+        results = [result.movedim(0, axis).contiguous() for result in results]
     outs = [recipe.finish(axis, *[results.pop(0) for _ in recipe.reducers]) for recipe in recipes]
     return aggregation.combine(outs) if type(aggregation) is aggr.MultiAggregation else outs[0]
 
 
 def _parts(aggregation: aggr.Aggregation) -> list[aggr.Aggregation]:
     return list(aggregation.aggrs) if type(aggregation) is aggr.MultiAggregation else [aggregation]
+
+
+def _replaced_step(module: aggr.Aggregation) -> str | None:
+    """`fusibility` looks after a `forward` that is set on the module itself."""
+    for name in AGGREGATION_STEPS:
+        if type(module) not in ORIGINALS or not is_stock(type(module), name, type(module)):
+            return name
+    return "reduce" if "reduce" in vars(module) else None
+
+
+def _is_std(part: aggr.Aggregation) -> bool:
+    return type(part) is aggr.StdAggregation
 
 
 def _is_semi_grad(spread: aggr.Aggregation) -> bool:
@@ -89,7 +105,7 @@ def _recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
         return Recipe([SAME[type(part)]], lambda axis, result: result)
     if type(part) in QUANTILES:
         return _quantile_recipe(part, index, num_nodes)
-    is_std = type(part) is aggr.StdAggregation
+    is_std = _is_std(part)
     if not _is_semi_grad(part):
         if is_std:
             return Recipe([reducers.std], lambda axis, std: torch.threshold(std, LEAST_STD, 0.0))
@@ -128,7 +144,10 @@ def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> R
                     outs.append(low + (high - low) * _share(q, degrees, low))
         if part.fill_value != 0:
             outs = [out.masked_fill(degrees == 0, part.fill_value) for out in outs]
-        return outs[0] if len(outs) == 1 else torch.cat(outs, dim=axis + 1)
+        if len(outs) == 1:
+            return outs[0]
+        join = torch.stack if axis == outs[0].ndim - 1 else torch.cat
+        return join(outs, dim=axis + 1)
 
     return Recipe(wanted, finish)
 

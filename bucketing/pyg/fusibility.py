@@ -1,15 +1,18 @@
 """Which parts of a layer our kernels can stand in for."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch_geometric.nn import MessagePassing, aggr
 
 from . import equivalents
 from .aggregation import BucketAggregation
-from .message_forms import message_form
+from .message_forms import MessageForm, message_form
+from .stock import PROPAGATE_STEPS, is_stock, is_written_by_pyg
 
-SKIPPED_STEPS = ("message", "aggregate", "update")
+SKIPPED_STEPS = ("message", *PROPAGATE_STEPS)
+BUCKET_FORWARD = BucketAggregation.forward
 PROPAGATE_HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -23,17 +26,30 @@ def why_not_fused(layer: MessagePassing) -> str | None:
         return "it has no aggregation module"
     if (reason := why_no_gather(layer.aggr_module)) is not None:
         return reason
-    if message_form(layer.message) is None:
-        return "its message is more than the source's row times a weight"
-    for name in ("aggregate", "update"):
-        if not is_inherited(layer, name, MessagePassing):
+    if (reason := _why_class_is_not_fused(type(layer))) is not None:
+        return reason
+    for name in SKIPPED_STEPS:
+        if name in vars(layer):
             return f"it has its own {name}"
-    return None if _has_pygs_propagate(layer) else "it has its own propagate"
+    return None if _has_no_foreign(layer, "propagate") else "it has its own propagate"
+
+
+def _why_class_is_not_fused(cls: type) -> str | None:
+    if message_form(cls) is None:
+        return "its message is more than the source's row times a weight"
+    for name in PROPAGATE_STEPS:
+        if not is_stock(cls, name, MessagePassing):
+            return f"it has its own {name}"
+    return None if _has_pygs_propagate(cls) else "it has its own propagate"
+
+
+def fusible_form(cls: type) -> MessageForm | None:
+    return message_form(cls) if _why_class_is_not_fused(cls) is None else None
 
 
 def why_no_gather(aggregation: aggr.Aggregation) -> str | None:
     is_own = isinstance(aggregation, BucketAggregation)
-    if is_own and type(aggregation).forward is BucketAggregation.forward:
+    if is_own and type(aggregation).forward is BUCKET_FORWARD:
         return None
     return equivalents.why_not(aggregation)
 
@@ -48,20 +64,20 @@ def replaceable_aggregation(layer: MessagePassing) -> aggr.Aggregation | None:
     return aggregation if _has_no_foreign(aggregation, "forward") else None
 
 
-def is_inherited(layer: MessagePassing, name: str, base: type) -> bool:
-    return getattr(getattr(layer, name), "__func__", None) is getattr(base, name)
-
-
-def _has_pygs_propagate(layer: MessagePassing) -> bool:
+def _has_pygs_propagate(cls: type) -> bool:
     """PyG gives each class a method that it generates, and keeps the one that was there."""
-    owners = (vars(own) for own in type(layer).__mro__)
-    written = [own.get("_orig_propagate", own["propagate"]) for own in owners if "propagate" in own]
-    foreign = [
-        own
-        for own in written
-        if own is not MessagePassing.propagate and not own.__module__.endswith("_propagate")
+    methods = [
+        vars(base)[name]
+        for base in cls.__mro__
+        for name in ("propagate", "_orig_propagate")
+        if name in vars(base)
     ]
-    return not foreign and _has_no_foreign(layer, "propagate")
+    return all(map(_is_pygs, methods))
+
+
+def _is_pygs(propagate: object) -> bool:
+    module: str = getattr(propagate, "__globals__", {}).get("__name__", "")
+    return module.endswith("_propagate") or is_written_by_pyg(propagate)
 
 
 def _has_no_foreign(module: torch.nn.Module, name: str) -> bool:
@@ -81,14 +97,17 @@ def needs_its_messages(layer: MessagePassing) -> bool:
     return has_own_hooks or must_be_called(layer.aggr_module.modules())
 
 
-def steps_of(layer: MessagePassing) -> list[object]:
-    """What fusing skips, so that replacing any of it later can be noticed."""
-    return [getattr(type(layer), name) for name in SKIPPED_STEPS]
+def steps_of(cls: Any) -> list[object]:
+    """What fusing skips, so that replacing any of it later can be noticed. A notebook that reloads
+    a class keeps its functions, and replaces their code."""
+    methods = [getattr(cls, name) for name in SKIPPED_STEPS]
+    return [*methods, getattr(cls.message, "__code__", None)]
 
 
 def has_same_steps(layer: MessagePassing, steps: list[object]) -> bool:
-    pairs = zip(SKIPPED_STEPS, steps, strict=True)
-    return all(name not in vars(layer) and getattr(type(layer), name) is own for name, own in pairs)
+    if any(name in vars(layer) for name in SKIPPED_STEPS) or not _is_pygs(type(layer).propagate):
+        return False
+    return all(now is before for now, before in zip(steps_of(type(layer)), steps, strict=True))
 
 
 def must_be_called(modules: Iterable[torch.nn.Module]) -> bool:

@@ -18,11 +18,12 @@ from ..reducing.schedule import Schedule
 from . import equivalents, fusibility
 from .aggregation import BucketAggregation, plain
 from .gathering import are_floats, read_gathering
-from .message_forms import MessageForm, message_form
+from .message_forms import MessageForm
+from .stock import is_stock
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 LEAST_SUMMED_VALUES = {"cpu": 500_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
 The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
@@ -40,7 +41,6 @@ def fuse(model: Module) -> Module:
         fusion = _fusion_of(layer)
         if fusion is None and _can_gain(layer):
             fusion = Fusion(layer)
-            layer.register_forward_pre_hook(fusion.before_forward)
         if fusion is not None:
             fusion.install()
     return model
@@ -71,8 +71,8 @@ def _can_gain(layer: MessagePassing) -> bool:
 
 
 def _fusion_of(layer: MessagePassing) -> Fusion | None:
-    owners = (getattr(hook, "__self__", None) for hook in layer._forward_pre_hooks.values())
-    return next((owner for owner in owners if isinstance(owner, Fusion)), None)
+    owner = getattr(vars(layer).get("__prepare_scriptable__"), "__self__", None)
+    return owner if isinstance(owner, Fusion) else None
 
 
 class Fusion:
@@ -81,34 +81,55 @@ class Fusion:
     __module__ = "bucketing.pyg"
 
     def __init__(self, layer: MessagePassing) -> None:
-        self.layer, self.steps = layer, fusibility.steps_of(layer)
+        self.layer, self.is_hooked = layer, False
         self.aggregation: aggr.Aggregation = None
-        self.form: MessageForm | None = None
+        self.read_class()
+
+    def read_class(self) -> None:
+        self.steps = fusibility.steps_of(type(self.layer))
+        self.form: MessageForm | None = fusibility.fusible_form(type(self.layer))
 
     def install(self) -> None:
         layer = self.layer
-        layer.__prepare_scriptable__ = self.refuse_scripting
+        self.read_class()
+        self.hook()
+        layer.__prepare_scriptable__ = self.prepare_scripting
         self.aggregation = fusibility.replaceable_aggregation(layer)
         if self.aggregation is not None:
             self.aggregation.forward = self.aggregate
-        if fusibility.why_not_fused(layer) is None:
-            self.form, self.steps = message_form(layer.message), fusibility.steps_of(layer)
-            if not layer.explain and layer.decomposed_layers == 1:
-                layer.propagate = self.propagate
-        if fusibility.is_inherited(layer, "edge_update", GATConv):
-            layer.edge_update = self.attend
+        is_whole = not layer.explain and layer.decomposed_layers == 1
+        if is_whole and fusibility.why_not_fused(layer) is None:
+            layer.propagate = self.propagate
+        if is_stock(type(layer), "edge_update", GATConv):
+            vars(layer).setdefault("edge_update", self.attend)
 
-    def refuse_scripting(self) -> None:
-        raise RuntimeError(
-            "torch.jit.script cannot compile a fused layer: script a copy that is not fused, or "
-            "use torch.compile or torch.export"
-        )
+    def hook(self) -> None:
+        if not self.is_hooked and not torch.compiler.is_compiling():
+            self.is_hooked = True
+            if not self._hook_keys():
+                self.layer.register_forward_pre_hook(self.before_forward)
+
+    def _hook_keys(self) -> list[int]:
+        hooks = self.layer._forward_pre_hooks.items()
+        return [key for key, hook in hooks if isinstance(getattr(hook, "__self__", None), Fusion)]
+
+    def prepare_scripting(self) -> MessagePassing:
+        """TorchScript takes methods from the class, and so gets PyG's. But it would compile our
+        hook, which is therefore gone until the next call. A copy without it would not do, since
+        `torch.jit.script` puts what this returns into the user's model."""
+        for key in self._hook_keys():
+            del self.layer._forward_pre_hooks[key]
+        self.is_hooked = False
+        return self.layer
+
+    refuse_scripting = prepare_scripting  # The pickles of 0.3.0 name it.
 
     def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
         if torch.compiler.is_compiling():
             return
         if layer is not self.layer:  # A shallow copy, such as a replica of DataParallel.
-            vars(layer).pop("edge_update", None)
+            if getattr(layer.edge_update, "__self__", None) is self:
+                del layer.edge_update
             Fusion(layer).install()
         elif self.form is not None and getattr(layer.propagate, "__self__", None) is layer:
             self.install()  # PyG puts its own method back after explaining.
@@ -117,7 +138,8 @@ class Fusion:
         self, edge_index: Tensor, size: Sequence[int | None] | None = None, **inputs: object
     ) -> Tensor:
         layer, aggregation, found = self.layer, self.layer.aggr_module, None
-        if self.form is not None and not torch.jit.is_tracing():
+        self.hook()
+        if self.form is not None and not _needs_torchs_operators():
             found = read_gathering(layer, self.form, edge_index, size, inputs)
         if (
             found is None
@@ -132,8 +154,9 @@ class Fusion:
             return equivalents.aggregate(aggregation, dst, num_nodes, rows, axis, src, weights)
         schedule = aggregation._schedule_for(dst, num_nodes)
         out = aggregation._reduce(schedule, rows.movedim(axis, 0), gather=src, weights=weights)
-        return out.movedim(0, axis)
+        return out.movedim(0, axis).contiguous()
 
+    @torch.jit.unused  # type: ignore[untyped-decorator]  # Then TorchScript takes the class's `forward`.
     def aggregate(
         self,
         x: Tensor,
@@ -143,17 +166,18 @@ class Fusion:
         dim: int = -2,
     ) -> Tensor:
         aggregation = self.aggregation
+        self.hook()
         if (
             index is None
             or dim_size is None
             or index.ndim != 1
+            or _needs_torchs_operators()
             or not are_floats(x)
             or not _repays(aggregation, x.shape[dim], x, dim)
             or equivalents.why_not(aggregation) is not None
             or fusibility.must_be_called(list(aggregation.modules())[1:])
-            or torch.jit.is_tracing()
         ):
-            return type(aggregation).forward(aggregation, x, index, ptr, dim_size, dim)
+            return type(aggregation).forward(aggregation, x, _as_int64(index), ptr, dim_size, dim)
         return equivalents.aggregate(aggregation, plain(index), dim_size, x, dim % x.ndim)
 
     def attend(
@@ -169,11 +193,15 @@ class Fusion:
         layer = self.layer
         if (
             dim_size is None
-            or torch.jit.is_tracing()
+            or _needs_torchs_operators()
+            or not is_stock(type(layer), "edge_update", GATConv)
             or not are_floats(alpha_j)
             or _is_small(alpha_j.numel() * layer.out_channels, alpha_j.device)
         ):
-            return GATConv.edge_update(layer, alpha_j, alpha_i, edge_attr, index, ptr, dim_size)
+            named = {"edge_attr": edge_attr, "ptr": ptr, "dim_size": dim_size}
+            return type(layer).edge_update(
+                layer, alpha_j=alpha_j, alpha_i=alpha_i, index=_as_int64(index), **named
+            )
         scores = alpha_j if alpha_i is None else alpha_j + alpha_i
         if edge_attr is not None and layer.lin_edge is not None:
             projected = layer.lin_edge(edge_attr[:, None] if edge_attr.ndim == 1 else edge_attr)
@@ -185,15 +213,24 @@ class Fusion:
         return torch.nn.functional.dropout(shares, layer.dropout, layer.training)
 
     def __getstate__(self) -> dict[str, Any]:
-        modules = {"layer": self.layer, "aggregation": self.aggregation}
-        return {"version": PICKLE_VERSION, "form": self.form and tuple(self.form)} | modules
+        return {"version": PICKLE_VERSION, "layer": self.layer, "aggregation": self.aggregation}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > PICKLE_VERSION:
             raise ValueError("a later release of bucketing pickled this fused model: upgrade")
         self.layer, self.aggregation = state["layer"], state["aggregation"]
-        self.steps = fusibility.steps_of(self.layer)
-        self.form = state["form"] and MessageForm(*state["form"])
+        self.is_hooked = False
+        self.read_class()  # Version 1 also holds a form, but the class may have been edited since.
+
+
+def _needs_torchs_operators() -> bool:
+    """Whether an exporter is recording that cannot hold ours."""
+    return bool(torch.jit.is_tracing() or torch.onnx.is_in_onnx_export())
+
+
+def _as_int64(index: Tensor | None) -> Tensor | None:
+    """With int32, torch's scatter on a CPU has a wrong gradient."""
+    return index.long() if index is not None and index.dtype == torch.int32 else index
 
 
 def _is_small(values: int, device: torch.device) -> bool:

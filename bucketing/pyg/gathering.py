@@ -37,7 +37,9 @@ def read_gathering(
     sending, receiving = (0, 1) if layer.flow == "source_to_target" else (1, 0)
     rows, other = inputs.get(form.rows), None
     if isinstance(rows, (tuple, list)) and len(rows) == 2:
-        rows, other = rows[sending], rows[receiving]
+        if sending == 1 and rows[0] is not rows[1]:
+            return None  # PyG's two versions of `propagate` take opposite sides of it.
+        rows, other = rows
     if not are_floats(rows) or not -rows.ndim <= layer.node_dim < rows.ndim:
         return None
 
@@ -52,6 +54,8 @@ def read_gathering(
     axis, ids, num_nodes = layer.node_dim % rows.ndim, plain(edge_index), counts[receiving]
 
     weights = None
+    if form.weights is not None and form.weights not in layer._user_args:
+        return None  # PyG passes only what `message` asked for when the layer was made.
     if form.weights is not None and inputs.get(form.weights, ()) is not None:
         weights = _as_weights(inputs.get(form.weights), form, rows, axis, ids.shape[1])
         if weights is None:

@@ -55,9 +55,8 @@ FORMS: dict[Callable[..., Tensor], Scaling] = {
 }
 
 
-def message_form(message: Callable[..., Any]) -> MessageForm | None:
-    """For a layer's bound method."""
-    function = getattr(message, "__func__", None)
+def message_form(layer_class: type) -> MessageForm | None:
+    function = inspect.getattr_static(layer_class, "message")
     if not inspect.isfunction(function):
         return None
     names = function.__code__.co_varnames[1 : function.__code__.co_argcount]

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch_geometric
 from torch_geometric.nn import MLP, MessagePassing, SAGEConv, aggr
 
 from bucketing import Schedule, reducers
@@ -248,3 +249,38 @@ def test_pygs_own_aggregations_isolated_nodes_included(name, graph):
 def test_those_that_mix_nodes_are_refused(make):
     with pytest.raises(TypeError, match="treats each node alone"):
         BucketAggregation(make())
+
+
+class Normalized(torch.nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, mailbox):
+        return self.norm(mailbox.sum(1))
+
+
+@pytest.mark.parametrize(
+    ("make", "modes_that_mix"),
+    [
+        (lambda: torch.nn.BatchNorm1d(4), ["train"]),
+        (lambda: torch.nn.BatchNorm1d(4, track_running_stats=False), ["train", "eval"]),
+        (lambda: torch_geometric.nn.BatchNorm(4), ["train"]),
+        (lambda: torch_geometric.nn.GraphNorm(4), ["train", "eval"]),
+        (lambda: torch_geometric.nn.LayerNorm(4), ["train", "eval"]),
+        (lambda: torch_geometric.nn.LayerNorm(4, mode="node"), []),
+        (lambda: torch.nn.LayerNorm(4), []),
+    ],
+)
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_a_module_must_not_normalize_by_the_batch(make, modes_that_mix, mode):
+    module = getattr(Normalized(make()), mode)()
+    x, index = torch.randn(6, 4), torch.tensor([0, 1, 2, 2, 3, 3])
+    for fn in (module, lambda mailbox: module(mailbox)):
+        if mode in modes_that_mix:
+            with pytest.raises(TypeError, match="would normalize each bucket"):
+                BucketAggregation(fn)(x, index)
+        else:
+            expected = module.norm(torch.zeros(4, 4).index_add(0, index, x))
+            torch.testing.assert_close(BucketAggregation(fn)(x, index), expected)
+    module.norm(x)  # Outside the aggregation it is allowed.

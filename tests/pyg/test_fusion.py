@@ -13,6 +13,8 @@ from bucketing import Schedule, reducers
 from bucketing.pyg import BucketAggregation, LSTMAggregation, fuse, fusion, fusion_report
 from examples import robust_gcn
 
+from .comparing import assert_same_as_plain
+
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sparse ")
 
 
@@ -33,38 +35,6 @@ def edge_index(graph):
 @pytest.fixture
 def x():
     return torch.randn(30, 8, requires_grad=True)
-
-
-@pytest.fixture
-def gathers(monkeypatch):
-    """For each call of `reduce`, whether it went straight from the node features."""
-    calls, reduce = [], Schedule.reduce
-
-    def counted(*arguments, **options):
-        calls.append(options.get("gather") is not None)
-        return reduce(*arguments, **options)
-
-    monkeypatch.setattr(Schedule, "reduce", counted)
-    return calls
-
-
-def assert_same_as_plain(model, *arguments, **options):
-    fused = fuse(copy.deepcopy(model))
-    assert list(fused.state_dict()) == list(model.state_dict())
-    tensors = torch.utils._pytree.tree_leaves((arguments, options))
-    inputs = [each for each in tensors if getattr(each, "requires_grad", False)]
-    results = []
-    for own in (fused, model):
-        torch.manual_seed(1)
-        out = torch.cat(
-            [each.flatten() for each in torch.utils._pytree.tree_leaves(own(*arguments, **options))]
-        )
-        gradients = torch.autograd.grad(
-            out, [*inputs, *own.parameters()], torch.randn_like(out), allow_unused=True
-        )
-        results.append((out, gradients))
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4, equal_nan=True)
-    return fused
 
 
 class OwnLayer(nn.MessagePassing):
@@ -399,5 +369,3 @@ def test_a_quantile_that_changes_and_an_ensemble(x, edge_index):
 
 def test_what_cannot_be_done_names_what_can():
     assert "bucketing.pyg" in fusion_report(fuse(nn.SAGEConv(8, 8, "lstm")))[""]
-    with pytest.raises(RuntimeError, match="script a copy that is not fused"):
-        torch.jit.script(fuse(nn.GraphSAGE(8, 8, num_layers=2, aggr="max")))
