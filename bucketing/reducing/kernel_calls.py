@@ -289,7 +289,8 @@ def _explained(
     except Exception as error:
         error.add_note(f"The reducer {where}.")
         raise
-    raise RuntimeError(f"the reducer {where}, but only when compiled ({fault.__cause__!r})")
+    cause = fault.__cause__ or "a whole number may have passed 64 bits, as 1 << i can"
+    raise RuntimeError(f"the reducer {where}, but only when compiled: {cause}")
 
 
 def _like(array: Array) -> Spec:

@@ -1,13 +1,10 @@
 """How a user's function becomes part of a kernel, with all that it reads from outside."""
 
-import operator
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-
-from .contract import CompileError
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -117,27 +114,3 @@ def compile_with_helpers(
 
     outermost = visit(function)
     return outermost, list(compiled.values())
-
-
-def refuse_integer_powers(functions: Iterable[Any]) -> None:
-    """Raises `CompileError` if one of these compiled functions has a power like `2 ** i`. In Numba
-    that is 0 for a negative `i` and overflows from 63 on, so it would be wrong only for hubs."""
-    for function in functions:
-        for compiled in function.overloads.values():
-            kinds = compiled.type_annotation.typemap
-            for expression, signature in compiled.type_annotation.calltypes.items():
-                is_power = getattr(expression, "_kws", {}).get("fn") in (
-                    operator.pow,
-                    operator.ipow,
-                )
-                if not is_power or not str(signature.return_type).startswith(("int", "uint")):
-                    continue
-                base, exponent = (
-                    getattr(kinds[operand.name], "literal_value", None)
-                    for operand in (expression.lhs, expression.rhs)
-                )
-                if base not in (-1, 1) and (exponent is None or exponent < 0):
-                    raise CompileError(
-                        f"in line {expression.loc.line}, a power of whole numbers could overflow "
-                        "or be cut to 0: make its base a float, as in 2.0 ** i"
-                    )

@@ -14,11 +14,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
+from numba.cuda.core import errors, ir, rewrites
+from numba.cuda.extending import overload
 from numpy.typing import NDArray
 
 from ...reducers.capturing import Function, compile_with_helpers
+from ...reducers.semantics import rewriting
+from ...reducers.semantics.replacements import REPLACEMENTS
 from .checked_messages import checked
 from .min_and_max import replace_min_and_max
+from .remainders import REMAINDERS
+
+rewriting.register(
+    rewriting.Compiler(ir, errors, rewrites, functools.partial(overload, strict=False)),
+    REPLACEMENTS | REMAINDERS,
+)
 
 
 class LoopBatch(NamedTuple):
@@ -32,7 +42,7 @@ class LoopBatch(NamedTuple):
 
 def _device_function(function: Function) -> Any:
     replace_min_and_max(function.__globals__)
-    return cuda.jit(function, device=True)
+    return cuda.jit(rewriting.mark(function), device=True)
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,8 +11,9 @@ import numpy as np
 from numba import cuda
 
 from ...ordering import INT32, INT64
-from ...reducers.capturing import captured_values, refuse_integer_powers
+from ...reducers.capturing import captured_values
 from ...reducers.contract import CompileError, FaultError, Layout, Loop, Messages
+from ...reducers.semantics.refusals import refuse_wrong_values
 from ..arguments import FlagSearch
 from ..device import DeviceArray
 from ..programs import elements_program
@@ -58,7 +59,7 @@ def run_loop(
             kernel = dispatcher.specialize(*views, num_nodes, tuple(batches[0][0]), arguments)
         except Exception as error:  # Numba raises several unrelated types.
             raise CompileError(str(error)) from None
-        refuse_integer_powers(own_functions)
+        refuse_wrong_values(own_functions)
         handle = space.device.stream()
         stream = cuda.external_stream(handle) if handle else 0
         for batch, _ in batches:

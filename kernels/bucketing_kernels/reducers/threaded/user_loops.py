@@ -14,6 +14,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import errors, ir, rewrites
+from numba.extending import overload
 
 from ...jit.compiling import borrow, i64, inlined, u64
 from ...jit.lanes import FUNCTIONS, SCALARS, LanesType
@@ -24,9 +26,11 @@ from ..capturing import (
     compile_with_helpers,
     names_in,
     outer_values,
-    refuse_integer_powers,
 )
 from ..contract import CompileError, FaultError, Loop, Messages
+from ..semantics import rewriting
+from ..semantics.refusals import refuse_wrong_values
+from ..semantics.replacements import REPLACEMENTS
 from .sharing import Share, aligned_empty, new_result, node_degrees, share_rows
 from .strips import (
     ROWS_AHEAD,
@@ -44,9 +48,18 @@ STRIP_BYTES = 128
 COST = 2  # Of a value, against one in a fold.
 OPTIONS = {"nogil": True, "error_model": "numpy"}
 
-SAME_OVER_LANES = {*FUNCTIONS, len, range, enumerate, zip, int, math.floor, math.ceil}
+SAME_OVER_LANES = {*FUNCTIONS, len, range, enumerate, zip, int, pow, math.floor, math.ceil}
 """A loop that calls anything else, such as `random` or `print`, is not tried over lanes."""
 ARRAY_ATTRIBUTES = set(dir(np.ndarray)) - {"min", "max", "size", "shape"}
+ON_THE_STACK = (
+    *(LanesType, numba.types.Array, numba.types.BaseTuple, numba.types.Pair),
+    *(numba.types.ArrayIterator, numba.types.UniTupleIter),
+    *(numba.types.EnumerateType, numba.types.ZipType),
+)
+"""The types that may hold lanes. An array of them is always a view of the scratch."""
+
+_overload = functools.partial(overload, jit_options=OPTIONS | {"forceinline": True}, strict=False)
+rewriting.register(rewriting.Compiler(ir, errors, rewrites, _overload), REPLACEMENTS)
 
 
 def run_loop(loop: Loop, messages: Messages[Numbers], num_nodes: int, fill: float) -> Floats:
@@ -87,16 +100,33 @@ def _run(
 
 def _compile(source: Callable[..., Any], signature: tuple[Any, ...], is_gradient: bool) -> Any:
     jit = numba.njit(boundscheck=True, forceinline=True, **OPTIONS)
-    function, own_functions = compile_with_helpers(source, jit)
+    function, own_functions = compile_with_helpers(source, lambda copy: jit(rewriting.mark(copy)))
     try:
         function.compile(signature)
     except Exception as error:  # Numba raises several unrelated types.
         raise CompileError(str(error)) from None
-    refuse_integer_powers(own_functions)
+    refuse_wrong_values(own_functions)
+    if any(map(_keeps_lanes_on_the_heap, own_functions)):
+        raise CompileError("the heap does not align lanes")
     result = function.nopython_signatures[0].return_type
     if not is_gradient and not isinstance(result, (LanesType, *SCALARS)):
         raise CompileError(f"it must return one number on every path, but returns {result}")
     return function
+
+
+def _keeps_lanes_on_the_heap(function: Any) -> bool:
+    """As a list does, or an assignment of one slice to another, which may take a copy."""
+    for compiled in function.overloads.values():
+        annotation = compiled.type_annotation
+        lanes = [kind.name for kind in annotation.typemap.values() if isinstance(kind, LanesType)]
+        for kind in annotation.typemap.values():
+            if not isinstance(kind, ON_THE_STACK) and any(name in kind.name for name in lanes):
+                return True
+        for statement, signature in annotation.calltypes.items():
+            is_assignment = isinstance(statement, ir.SetItem | ir.StaticSetItem)
+            if lanes and is_assignment and isinstance(signature.args[-1], numba.types.Array):
+                return True
+    return False
 
 
 def _may_run_over_lanes(source: Callable[..., Any]) -> bool:
