@@ -1,10 +1,15 @@
 """PyTorch Geometric on our kernels."""
 
+from ..arrays.versions import require_recent
+
 try:
     import torch
-    import torch_geometric  # noqa: F401
+    import torch_geometric
 except ImportError as error:
     raise ImportError("bucketing.pyg needs PyG: pip install torch torch_geometric") from error
+else:
+    require_recent(torch)
+    require_recent(torch_geometric)
 
 from ..reducing.schedule import Schedule
 from .aggregation import BucketAggregation

@@ -221,6 +221,7 @@ class Fusion:
         self.layer, self.aggregation = state["layer"], state["aggregation"]
         self.is_hooked = False
         self.read_class()  # Version 1 also holds a form, but the class may have been edited since.
+        self.layer.__prepare_scriptable__ = self.prepare_scripting  # The first pickles lack it.
 
 
 def _needs_torchs_operators() -> bool:

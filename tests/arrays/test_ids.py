@@ -21,7 +21,13 @@ EXPECTED = reference.degree_bucketing(KEYS[::-1], KEYS, [0, 1])
 
 class OnlyDLPack:
     def __init__(self, values):
-        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
 
 
 def read_only(values):
@@ -92,8 +98,11 @@ def test_jax_never_truncates():
     keys = jax.device_put(np.int32(KEYS), jax.devices("cpu")[0])
     with pytest.raises(ValueError, match="jax_enable_x64"):
         degree_bucketing(None, keys, [2**40])
-    with jax.enable_x64():
+    jax.config.update("jax_enable_x64", True)
+    try:
         assert degree_bucketing(None, keys, [2**40]).nids.tolist() == [1, 7, 3, 2**40]
+    finally:
+        jax.config.update("jax_enable_x64", False)
     with pytest.raises(TypeError, match=r"vids is traced.*outside jit"):
         jax.jit(lambda ids: degree_bucketing(None, ids))(keys)
 

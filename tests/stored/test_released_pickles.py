@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from bucketing import Schedule, propagate, reducers
+from bucketing.pyg import fusion_report
 
 STORED = Path(__file__).parent / "pickles_0_2_0"
 INDEX = [3, 1, 3, 7, 3, 1, 0]
@@ -57,11 +58,19 @@ def test_the_pickles_of_0_3_0():
     assert propagate(stored["levels"], reducers.sum, np.add, np.ones(3)).tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("folder", ["pickles_0_2_0", "pickles_0_3_0"])
+@pytest.mark.parametrize("folder", ["pickles_0_2_0", "pickles_0_3_0", "fused_version_2"])
 def test_models(folder):
     stored = torch.load(STORED.with_name(folder) / "models.pt", weights_only=False)
     for model, expected in zip(stored["models"], stored["outputs"], strict=True):
         torch.testing.assert_close(model(stored["x"], stored["edge_index"]), expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_fused_model_of_0_3_0_is_still_fused_and_can_be_scripted():
+    stored = torch.load(STORED.with_name("pickles_0_3_0") / "models.pt", weights_only=False)
+    scripted = torch.jit.script(stored["models"][0])
+    torch.testing.assert_close(scripted(stored["x"], stored["edge_index"]), stored["outputs"][0])
+    assert [fusion_report(model) for model in stored["models"]] == [{"": "fused"}] * 3
 
 
 def test_level_schedules():

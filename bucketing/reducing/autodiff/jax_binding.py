@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from numpy.typing import NDArray
 
 from bucketing_kernels.cuda.device import external_stream, import_cupy
@@ -14,6 +13,7 @@ from bucketing_kernels.reducers.contract import Layout, Target, reads_values
 
 from ...arrays.libraries import as_cupy, is_on_cuda, restore, to_host
 from ...arrays.protocols import Array
+from ...arrays.versions import require_recent
 from ...backends import run_on_target
 from ..kernel_calls import (
     REDUCE,
@@ -29,6 +29,8 @@ from ..kernel_calls import (
     statistics_of,
 )
 from .binding import Binding, Reduction, UserLoop
+
+require_recent(jax)
 
 DLPACK_HOST = 1
 
@@ -81,6 +83,8 @@ def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
 
 
 def _call_back(kernel: KernelCall, arrays: Arrays, settings: tuple[Any, ...]) -> list[Array]:
+    from jax.experimental.buffer_callback import buffer_callback  # Older versions lack it.
+
     specs = [jax.ShapeDtypeStruct(*spec) for spec in kernel.specs(arrays, *settings)]
     callback = _Callback(kernel, settings)
     return list(buffer_callback(callback, specs, vmap_method="sequential")(*arrays))

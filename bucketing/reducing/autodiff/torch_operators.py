@@ -5,8 +5,11 @@ from typing import Any
 
 import torch
 
+from ...arrays.versions import require_recent
 from ...backends import run_on_target
 from ..kernel_calls import OPERATORS, Arrays, KernelCall
+
+require_recent(torch)
 
 LIBRARY = torch.library.Library("bucketing", "DEF")
 PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])

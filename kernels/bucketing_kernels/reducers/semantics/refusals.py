@@ -18,7 +18,7 @@ POWERS = (operator.pow, operator.ipow, pow, np.power)
 SHIFTS = (operator.lshift, operator.rshift, operator.ilshift, operator.irshift)
 
 
-class Operation(NamedTuple):
+class TypedOperation(NamedTuple):
     function: object
     operands: list[NumbaType]
     result: NumbaType
@@ -38,7 +38,7 @@ def refuse_wrong_values(functions: Iterable[Any]) -> None:
                     raise CompileError(f"in line {operation.line}, {reason}")
 
 
-def _operations(annotation: Any) -> Iterator[Operation]:
+def _operations(annotation: Any) -> Iterator[TypedOperation]:
     kinds = annotation.typemap
     for node, signature in annotation.calltypes.items():
         form = node.op if type(node).__name__ == "Expr" else None
@@ -56,10 +56,10 @@ def _operations(annotation: Any) -> Iterator[Operation]:
         is_in_place = form == "inplace_binop" or has_output or function in IN_PLACE.values()
         operands = [kinds[variable.name] for variable in variables]
         result = signature.return_type
-        yield Operation(function, operands, result, is_in_place, is_replaced, node.loc.line)
+        yield TypedOperation(function, operands, result, is_in_place, is_replaced, node.loc.line)
 
 
-def _why_refused(operation: Operation) -> str | None:
+def _why_refused(operation: TypedOperation) -> str | None:
     function, operands = operation.function, operation.operands
     arrays = sum(isinstance(operand, types.Array) for operand in operands)
     known = [getattr(operand, "literal_value", None) for operand in operands]
