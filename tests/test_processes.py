@@ -133,9 +133,9 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
 
 
 @pytest.mark.needs_dev_tools
-def test_torch_compile_beside_cupys_lazy_modules():
+def test_torch_compile_beside_jax_and_cupys_lazy_modules():
     code = """
-        import torch, bucketing
+        import jax, torch, bucketing
 
         def add_up(index, values):
             return bucketing.Schedule(index, 2).reduce(bucketing.reducers.sum, values)

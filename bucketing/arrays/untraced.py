@@ -9,6 +9,10 @@ from .imported import imported
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def is_dynamo_tracing() -> bool:
+    return imported.torch is not None and imported.torch.compiler.is_dynamo_compiling()
+
+
 def outside_torch_compile(function: Function) -> Function:
     """For work that depends on the buckets, which tracing would unroll again for every graph, and
     for calls of Numba, which it cannot follow."""

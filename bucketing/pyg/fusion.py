@@ -6,24 +6,28 @@ and of its aggregation's `forward`. They hand a call back to PyG wherever they c
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import GATConv, MessagePassing, aggr
+from torch_geometric.nn import MessagePassing, aggr
 
 from .. import reducers
+from ..arrays.untraced import outside_torch_compile
+from ..reducing.autodiff.torch_operators import is_forward_mode_nested
 from ..reducing.schedule import Schedule
 from . import equivalents, fusibility
 from .aggregation import BucketAggregation, plain
 from .gathering import are_floats, read_gathering
 from .message_forms import MessageForm
-from .stock import is_stock
+from .stock import has_stock_attention
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 PICKLE_VERSION = 2
+COPYING_METHODS = ("__getstate__", "_replicate_for_data_parallel")
 LEAST_SUMMED_VALUES = {"cpu": 500_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
 The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
@@ -100,12 +104,14 @@ class Fusion:
         is_whole = not layer.explain and layer.decomposed_layers == 1
         if is_whole and fusibility.why_not_fused(layer) is None:
             layer.propagate = self.propagate
-        if is_stock(type(layer), "edge_update", GATConv):
+        if has_stock_attention(type(layer)):
             vars(layer).setdefault("edge_update", self.attend)
 
     def hook(self) -> None:
         if not self.is_hooked and not torch.compiler.is_compiling():
             self.is_hooked = True
+            for name in COPYING_METHODS:
+                vars(self.layer).pop(name, None)
             if not self._hook_keys():
                 self.layer.register_forward_pre_hook(self.before_forward)
 
@@ -115,24 +121,29 @@ class Fusion:
 
     def prepare_scripting(self) -> MessagePassing:
         """TorchScript takes methods from the class, and so gets PyG's. But it would compile our
-        hook, which is therefore gone until the next call. A copy without it would not do, since
-        `torch.jit.script` puts what this returns into the user's model."""
+        hook, which is therefore gone until the next call or copy. Returning a copy would not do,
+        since `torch.jit.script` puts what this returns into the user's model."""
         for key in self._hook_keys():
             del self.layer._forward_pre_hooks[key]
         self.is_hooked = False
+        for name in COPYING_METHODS:  # A copy needs the hook from its first call on.
+            vars(self.layer)[name] = functools.partial(self._hook_and_call, name)
         return self.layer
+
+    def _hook_and_call(self, name: str) -> object:
+        self.hook()
+        return getattr(type(self.layer), name)(self.layer)
 
     refuse_scripting = prepare_scripting  # The pickles of 0.3.0 name it.
 
     def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
-        if torch.compiler.is_compiling():
+        fusion = _fusion_of(layer)
+        if fusion is None or fusion.layer is not layer:
+            _fuse_shallow_copy(layer)
+        elif torch.compiler.is_compiling() or fusion.form is None:
             return
-        if layer is not self.layer:  # A shallow copy, such as a replica of DataParallel.
-            if getattr(layer.edge_update, "__self__", None) is self:
-                del layer.edge_update
-            Fusion(layer).install()
-        elif self.form is not None and getattr(layer.propagate, "__self__", None) is layer:
-            self.install()  # PyG puts its own method back after explaining.
+        elif getattr(layer.propagate, "__self__", None) is layer:
+            fusion.install()  # PyG puts its own method back after explaining.
 
     def propagate(
         self, edge_index: Tensor, size: Sequence[int | None] | None = None, **inputs: object
@@ -194,7 +205,7 @@ class Fusion:
         if (
             dim_size is None
             or _needs_torchs_operators()
-            or not is_stock(type(layer), "edge_update", GATConv)
+            or not has_stock_attention(type(layer))
             or not are_floats(alpha_j)
             or _is_small(alpha_j.numel() * layer.out_channels, alpha_j.device)
         ):
@@ -224,9 +235,20 @@ class Fusion:
         self.layer.__prepare_scriptable__ = self.prepare_scripting  # The first pickles lack it.
 
 
+@outside_torch_compile
+def _fuse_shallow_copy(layer: MessagePassing) -> None:
+    """Such as a replica of DataParallel, whose methods still belong to the original."""
+    for name in ("propagate", "edge_update"):
+        if isinstance(getattr(vars(layer).get(name), "__self__", None), Fusion):
+            delattr(layer, name)
+    Fusion(layer).install()
+
+
 def _needs_torchs_operators() -> bool:
-    """Whether an exporter is recording that cannot hold ours."""
-    return bool(torch.jit.is_tracing() or torch.onnx.is_in_onnx_export())
+    """Whether an exporter or a transform is running that cannot take ours."""
+    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return True
+    return not torch.compiler.is_compiling() and is_forward_mode_nested()
 
 
 def _as_int64(index: Tensor | None) -> Tensor | None:

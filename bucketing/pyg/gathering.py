@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 
 from .aggregation import plain
 from .message_forms import MessageForm
+from .stock import is_written_by_pyg
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -32,7 +33,7 @@ def read_gathering(
     inputs: Mapping[str, object],
 ) -> Gathering | None:
     """`None` for anything else, and for a mistake, which PyG then words."""
-    if not _is_edge_list(edge_index):
+    if not _is_edge_list(edge_index) or _takes_another_route(layer, edge_index):
         return None
     sending, receiving = (0, 1) if layer.flow == "source_to_target" else (1, 0)
     rows, other = inputs.get(form.rows), None
@@ -72,6 +73,17 @@ def _is_edge_list(edge_index: object) -> TypeGuard[Tensor]:
         and edge_index.ndim == 2
         and edge_index.shape[0] == 2
     )
+
+
+def _takes_another_route(layer: MessagePassing, edge_index: Tensor) -> bool:
+    """On sorted edges PyG may call `message_and_aggregate`, which ignores the flow."""
+    is_sorted = isinstance(edge_index, EdgeIndex) and edge_index.is_sorted_by_col
+    if not (is_sorted and layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX):
+        return False
+    is_replaced = "message_and_aggregate" in vars(layer) or not is_written_by_pyg(
+        type(layer).message_and_aggregate
+    )
+    return is_replaced or layer.flow != "source_to_target"
 
 
 def are_floats(rows: object) -> TypeGuard[Tensor]:

@@ -9,7 +9,7 @@ from ..arrays.ids import IdArray
 from ..arrays.imported import imported
 from ..arrays.libraries import is_torch, on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
-from ..arrays.untraced import outside_torch_compile
+from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
 from ..backends import Backend
 from ..engine import DegreeBuckets
 from . import building, moving, storing
@@ -63,7 +63,7 @@ class Schedule:
     def _hold(self, structure: Structure) -> Schedule:
         self._structure = structure
         self._flattened: tuple[Any, Any] | None = None
-        if imported.jax is not None and not _IS_PYTREE:
+        if imported.jax is not None and not is_dynamo_tracing() and not _IS_PYTREE:
             _register_pytree()
         return self
 

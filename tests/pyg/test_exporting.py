@@ -110,3 +110,15 @@ def test_torchscript(what_is_fused, gathers):
 
 def test_torchscript_of_one_layer(plain):
     assert_runs_as(torch.jit.script(fuse(copy.deepcopy(plain.maxima))), plain.maxima, SMALL)
+
+
+@pytest.mark.parametrize("how", ["compile", "export"])
+def test_a_shallow_copy_is_recorded_with_its_own_settings(how):
+    layer, plain = copy.copy(fuse(nn.SimpleConv("max"))), nn.SimpleConv("max")
+    layer.flow = plain.flow = "target_to_source"
+    if how == "compile":
+        torch.compiler.reset()
+        recorded = torch.compile(layer, backend="eager")
+    else:
+        recorded = torch.export.export(layer, graph_of(*SMALL)).module()
+    assert_runs_as(recorded, plain, SMALL, SMALL)

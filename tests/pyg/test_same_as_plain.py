@@ -7,7 +7,8 @@ from unittest import mock
 
 import pytest
 import torch
-from torch_geometric import nn
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import EdgeIndex, nn
 from torch_geometric.nn import aggr
 
 from bucketing import reducers
@@ -68,6 +69,55 @@ def test_a_pair_in_either_flow(name, flow, x, edge_index):
     assert_same_as_plain(layer, (x, torch.randn_like(x, requires_grad=True)), edge_index)
 
 
+class StockProduct(nn.GraphConv):
+    """A class of its own, since PyG 2.7 generates code for the aggregation that it meets first."""
+
+
+class OwnProduct(nn.GraphConv):
+    def message_and_aggregate(self, edge_index, x, edge_weight):
+        return 2 * super().message_and_aggregate(edge_index, x, edge_weight)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse ")
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("kind", [StockProduct, OwnProduct])
+def test_edges_that_pyg_multiplies_as_a_matrix(kind, flow, x, edge_index):
+    by_column = EdgeIndex(edge_index, sparse_size=(NODES, NODES)).sort_by("col")[0]
+    assert_same_as_plain(kind(8, 8, flow=flow), x, by_column)
+
+
+@pytest.mark.parametrize("kind", ["sum", "var"])
+def test_second_derivatives_in_a_checkpoint_and_in_forward_mode(kind, x, edge_index):
+    def by_checkpoint(layer):
+        out = checkpoint(layer, x, edge_index, use_reentrant=False)
+        (slope,) = torch.autograd.grad(out.square().mean(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), x)
+
+    def forward_twice(layer):
+        def slope(values):
+            return torch.func.jvp(lambda v: layer(v * v, edge_index), (values,), (x.detach(),))[1]
+
+        return torch.func.jvp(slope, (x.detach(),), (x.detach(),))[1]
+
+    for derive in (by_checkpoint, forward_twice):
+        found, expected = derive(fuse(Copy(kind))), derive(Copy(kind))
+        torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("is_scripted", [False, True])
+@pytest.mark.parametrize(
+    "make_copy", [copy.copy, lambda layer: layer._replicate_for_data_parallel()]
+)
+def test_a_shallow_copy_uses_its_own_settings(make_copy, is_scripted, x, edge_index):
+    layer = fuse(nn.SimpleConv("max"))
+    if is_scripted:
+        torch.jit.script(layer)
+    other = make_copy(layer)
+    other.flow = "target_to_source"
+    assert_same(other, nn.SimpleConv("max", flow=other.flow), x, edge_index)
+    assert_same(layer, nn.SimpleConv("max"), x, edge_index)
+
+
 def doubled(method):
     @functools.wraps(method)
     def replacement(*arguments, **options):
@@ -84,6 +134,7 @@ def doubled(method):
         *((nn.MessagePassing, name) for name in ("aggregate", "update", "_index_select")),
         (aggr.SumAggregation, "forward"),
         (aggr.Aggregation, "reduce"),
+        (nn.conv.gat_conv, "softmax"),
     ],
 )
 def test_a_replaced_method_is_called(owner, name, when, x, edge_index):

@@ -110,7 +110,7 @@ def overlapping(m):
 
 def with_numpy(m):
     m **= 2
-    return np.median(m)
+    return np.median(m**-1)
 
 
 def mailboxes(random, features):
@@ -195,12 +195,20 @@ def apply(function, one, other):
         (lambda m: m[0] * operator.pow(2, len(m)), "make its base a float"),
         (raised_in_place, "make its base a float"),
         (lambda m: m[0] * apply(pow, 2, -len(m)), "call it by its name"),
+        (lambda m: m[0] * apply(lambda a, b: a**b, 2, -len(m)), "make its base a float"),
+        (lambda m: m[0] * len(range(len(m) / 2)), "cut to a whole number"),
     ],
 )
-def test_whole_powers_are_refused(function, reason, target):
+def test_what_numba_would_get_wrong_is_refused(function, reason, target):
     features, to_array = target
     with pytest.raises(TypeError, match=reason):
         reducer(function)(to_array(np.ones((1, 3, features))))
+
+
+def in_a_list_of_zeros(m):
+    totals = [0] * 2
+    totals[len(m) % 2] += m[0]
+    return totals[1]
 
 
 def added_in_place(m):
@@ -214,11 +222,15 @@ def added_in_place(m):
         (lambda m: m[0] * np.power(2, -len(m)), "make its base a float"),
         (lambda m: (m / 2 ** np.arange(len(m))).sum(), "make its base a float"),
         (lambda m: (m / (1 << np.arange(len(m)))).sum(), "could pass 64 bits"),
+        (lambda m: m[0] * np.left_shift(1, len(m)), "could pass 64 bits"),
+        (lambda m: sum(map(int, m)), "call it by its name"),
+        (lambda m: m[0] in {0, 1, 2}, "cut to a whole number"),
+        (in_a_list_of_zeros, "cut to a whole number"),
         (added_in_place, "could overlap"),
         (lambda m: np.add(m[1:], m[:-1], m[1:])[-1], "could overlap"),
     ],
 )
-def test_what_numba_would_get_wrong_on_arrays_is_refused(function, reason):
+def test_what_numba_would_get_wrong_on_the_cpu_is_refused(function, reason):
     with pytest.raises(TypeError, match=reason):
         reducer(function)(np.ones((1, 3)))
 

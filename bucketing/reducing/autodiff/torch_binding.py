@@ -26,7 +26,8 @@ class TorchBinding(Binding):
 
     def is_tracing(self, ids: Array) -> bool:
         if torch.compiler.is_dynamo_compiling():  # It breaks its graph where it has to.
-            return bool(torch.compiler.is_exporting())
+            # In torch 2.11, Dynamo takes `is_exporting()` to be always true.
+            return bool(torch.compiler._is_exporting_flag)
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
         return bool(torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode() is not None))
 

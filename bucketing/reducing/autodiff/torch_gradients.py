@@ -29,7 +29,7 @@ from ..kernel_calls import (
     statistics_of,
 )
 from .binding import Reduction
-from .torch_operators import LIBRARY, call, call_for_each, is_transformed
+from .torch_operators import LIBRARY, call, call_for_each, is_forward_mode_nested, is_transformed
 
 
 def has_tangent(tensors: Arrays) -> bool:
@@ -49,14 +49,24 @@ def reduce(
     """The operator `REDUCE`, with derivatives. It keeps what those need, whatever `keeps` says."""
     (values, weights, *_), reduction = arrays, Reduction(num_nodes, kinds, settings, fill)
     if is_differentiated([values, weights]):
+        _refuse_nested_forward_mode()
         return list(_Reduce.apply(_Settings(reduction), *arrays))
     return call(REDUCE, arrays, *reduction, keeps)
 
 
 def softmax(arrays: Arrays) -> list[Tensor]:
     if is_differentiated(arrays[:1]):
+        _refuse_nested_forward_mode()
         return [_Softmax.apply(*arrays)]
     return call(SOFTMAX, arrays)
+
+
+def _refuse_nested_forward_mode() -> None:
+    if is_forward_mode_nested():
+        raise TypeError(
+            "a reducer has no forward derivative of a forward derivative: make one of the two "
+            "a reverse one, as torch.func.hessian does"
+        )
 
 
 class _Settings:
@@ -102,7 +112,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
         of_values = of_weights = None
         values, weights, *_ = inputs
         if used and _needs_plain_operations([values, weights, *upstreams]):
-            of_values, of_weights = _EdgeByEdge(context).backward(upstreams)
+            of_values, of_weights = _EdgeByEdge(context, saved).backward(upstreams)
         elif used:
             outputs = [*(upstreams[at] for at in used), degrees]
             outputs += [array for at in used for array in kept[2 * at : 2 * at + 2]]
@@ -121,7 +131,7 @@ class _Reduce(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         _, of_values, of_weights = tangents[:3]
-        results = _EdgeByEdge(context).forward(of_values, of_weights)
+        results = _EdgeByEdge(context, context.saved_tensors).forward(of_values, of_weights)
         return *results, None, *[None, None] * len(results)
 
 
@@ -152,8 +162,9 @@ def _add_by_node(per_edge: Tensor, wiring: Wiring, num_nodes: int) -> Tensor:
 class _EdgeByEdge:
     """One call of `_Reduce`, with a row for each of its slots."""
 
-    def __init__(self, context: Any) -> None:
-        saved, self.reduction = context.saved_tensors, context.reduction
+    def __init__(self, context: Any, saved: Sequence[Tensor]) -> None:
+        """`saved` is passed in, since a checkpoint lets it be read only once."""
+        self.reduction = context.reduction
         self.inputs, (self.degrees, *self.kept) = saved[: 2 + WIRES], saved[2 + WIRES :]
         self.values, self.weights, *wires = self.inputs
         if self.values.shape[1] == 0:  # They were not saved, and any others will do.

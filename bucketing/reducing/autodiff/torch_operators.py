@@ -24,6 +24,15 @@ def is_transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active())
 
 
+def is_forward_mode_nested() -> bool:
+    """torch would take the outer derivative of a custom function's `jvp` to be zero."""
+    if not is_transformed():
+        return False
+    functorch = torch._C._functorch
+    kinds = [interpreter.key() for interpreter in functorch.get_interpreter_stack()]
+    return kinds.count(functorch.TransformType.Jvp) > 1
+
+
 def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
     """Without gradients. Where nothing is watching, it spares the dispatcher."""
     if torch.compiler.is_dynamo_compiling():

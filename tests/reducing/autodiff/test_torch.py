@@ -153,3 +153,14 @@ def test_a_setting_never_loses_its_gradient():
     ):
         with pytest.raises(TypeError, match=r"pass float\("):
             call()
+
+
+@pytest.mark.parametrize(
+    ("method", "fn"), [("reduce", reducers.sum), ("group_apply", reducers.softmax)]
+)
+def test_forward_over_forward_is_refused(method, fn):
+    def loss(x):
+        return getattr(Schedule(torch.tensor([0, 0]), 1), method)(fn, x * x)[0]
+
+    with pytest.raises(TypeError, match=r"as torch\.func\.hessian does"):
+        torch.func.jacfwd(torch.func.jacfwd(loss))(torch.tensor([1.0, 3.0]))

@@ -26,8 +26,10 @@ def _power(base: NumbaType, exponent: NumbaType) -> Function:
     """Numba raises for a negative whole power of 0.0, where a division gives infinity."""
     is_float = isinstance(getattr(base, "dtype", base), types.Float)
     known = getattr(exponent, "literal_value", None)
-    if isinstance(base, types.Array) or not is_float or not isinstance(exponent, types.Integer):
+    if not is_float or not isinstance(exponent, types.Integer):
         return lambda base, exponent: base**exponent
+    if isinstance(base, types.Array):  # Only with a constant does Numba go its own way.
+        return lambda base, exponent: np.power(base, exponent)
     if known is None:
         return lambda base, exponent: base**exponent if exponent >= 0 else 1 / base**-exponent
     size = abs(known)  # A constant lets Numba multiply it out.
@@ -63,7 +65,8 @@ def _to_whole(convert: Function) -> Chooser:
         return convert(number)
 
     def choose(number: NumbaType) -> Function:
-        return checked if isinstance(number, types.Float) else lambda number: convert(number)
+        is_float = isinstance(getattr(number, "type", number), types.Float)  # It may be optional.
+        return checked if is_float else lambda number: convert(number)
 
     return choose
 
