@@ -11,6 +11,9 @@ GPU_PYTHON ?= 3.12
 demo: .venv/installed
 	$(BIN)/bucketing demo --backend numba
 
+# With several workers, torch's idle threads would spin on the cores that others need.
+test test-oldest: export OMP_WAIT_POLICY = passive
+
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

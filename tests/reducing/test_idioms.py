@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bucketing import reducer
+from bucketing_kernels.reducers.threaded import user_loops
 
 from .loops import host
 
@@ -174,7 +175,10 @@ def test_what_only_the_cpu_compiles(function, features, random):
 
 
 def test_arithmetic_does_run_in_lanes(monkeypatch):
-    monkeypatch.setattr("bucketing_kernels.reducers.threaded.user_loops._by_feature", None)
+    monkeypatch.setattr(user_loops, "_by_feature", None)
+    monkeypatch.setattr(
+        user_loops, "_kernel", user_loops._kernel.__wrapped__
+    )  # Not from the cache.
     assert reducer(arithmetic).with_arguments(0)(np.zeros((1, 2, 32), np.float32))[0, 0] == np.inf
 
 

@@ -180,6 +180,8 @@ IN_PLACE: dict[Callable[..., Any], Callable[..., Any]] = {
     operator.isub: operator.sub,
     operator.imul: operator.mul,
     operator.itruediv: operator.truediv,
+    operator.ifloordiv: operator.floordiv,
+    operator.imod: operator.mod,
     operator.ipow: operator.pow,
 }
 LANE_BY_LANE: tuple[Callable[..., Any], ...] = (
