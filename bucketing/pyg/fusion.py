@@ -137,13 +137,12 @@ class Fusion:
     refuse_scripting = prepare_scripting  # The pickles of 0.3.0 name it.
 
     def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
-        fusion = _fusion_of(layer)
-        if fusion is None or fusion.layer is not layer:
+        if layer is not self.layer:
             _fuse_shallow_copy(layer)
-        elif torch.compiler.is_compiling() or fusion.form is None:
+        elif torch.compiler.is_compiling() or self.form is None:
             return
         elif getattr(layer.propagate, "__self__", None) is layer:
-            fusion.install()  # PyG puts its own method back after explaining.
+            self.install()  # PyG puts its own method back after explaining.
 
     def propagate(
         self, edge_index: Tensor, size: Sequence[int | None] | None = None, **inputs: object

@@ -90,9 +90,11 @@ DEVICE Slopes slopes_of(const BackwardJob& job, u32 slot, u32 column, Pack<Real>
   return slopes;
 }
 
-DEVICE Pack<Real> value_of(const MessageArrays& messages, u64 source, u32 column) {
-  if (!messages.values) return {};
-  return load_pack(messages.values, source, messages.features, column);
+// Without values, any row will do. A branch around the load would cost registers.
+DEVICE Pack<Real> value_of(const BackwardJob& job, u64 source, u32 column) {
+  const Real* values = job.messages.values;
+  return load_pack(values ? values : job.statistics.each[0].result, values ? source : 0,
+                   job.messages.features, column);
 }
 
 DEVICE Pack<Real> message_from(const BackwardJob& job, Pack<Real> value, Real weight) {
@@ -127,7 +129,7 @@ struct ReturnFold {
 
   DEVICE ReturnFold(const BackwardJob& job, Row row, u32 column)
       : job(job), source(job.layout.nodes[row.index]), column(column) {
-    value = value_of(job.messages, source, column);
+    value = value_of(job, source, column);
   }
 
   DEVICE void read(const u32 (&slots)[BATCH], Sum (&sums)[BATCH]) const {
@@ -159,7 +161,7 @@ KERNEL(2) return_to_edges(BackwardJob job) {
   u64 columns = messages.features / WIDTH;
   for (u64 item = grid_thread(); item < job.layout.slots * columns; item += grid_threads()) {
     u32 edge = item / columns, column = item - edge * columns;
-    Pack<Real> value = value_of(messages, edge, column);
+    Pack<Real> value = value_of(job, edge, column);
     Real weight = 1;
     if (messages.weights) {
       weight = messages.weights[edge * messages.heads + head_of(messages, column)];
