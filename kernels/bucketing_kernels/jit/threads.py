@@ -10,12 +10,13 @@ import functools
 import math
 import operator
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from itertools import cycle, pairwise
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from .openmp import Team
@@ -63,11 +64,45 @@ def _cpu_quota() -> int:
         return MAX_THREADS
 
 
-@functools.lru_cache(maxsize=1)
-def _pool(helpers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(helpers, thread_name_prefix="bucketing")
+class _Pool:
+    """Not a `ThreadPoolExecutor`, whose locks stay held for ever if Ctrl-C lands inside it."""
+
+    def __init__(self) -> None:
+        self.requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+
+    def grow_to(self, size: int) -> None:
+        while self.size < size:
+            threading.Thread(target=self._serve, name="bucketing", daemon=True).start()
+            self.size += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.requests.get()()
 
 
+class _Request:
+    """Work for a thread of the pool, unless the caller has finished before one takes it."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work, self.claim = work, threading.Lock()
+        self.outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def __call__(self) -> None:
+        if self.claim.acquire(blocking=False):
+            try:
+                self.work()
+            except BaseException as error:
+                self.outcome.put(error)
+            else:
+                self.outcome.put(None)
+
+    def cancel_or_wait(self) -> None:
+        if not self.claim.acquire(blocking=False) and (error := self.outcome.get()) is not None:
+            raise error
+
+
+_pool = functools.cache(_Pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -104,23 +139,22 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
     if team is not None and team.can_replace(busy):
         team.run(lead, help_out)
     else:
-        _run_on_pool(lead, help_out, threads, busy)
+        _run_on_pool(lead, help_out, busy)
     return results
 
 
-def _run_on_pool(
-    lead: Callable[[], None], help_out: Callable[[], None], threads: int, busy: int
-) -> None:
-    helpers: list[Future[None]] = []
+def _run_on_pool(lead: Callable[[], None], help_out: Callable[[], None], busy: int) -> None:
+    requests = [_Request(help_out) for _ in range(busy - 1)]
     with contextlib.suppress(RuntimeError):  # No thread can start, as during shutdown.
-        for _ in range(busy - 1):
-            helpers.append(_pool(threads - 1).submit(help_out))
+        pool = _pool()
+        pool.grow_to(len(requests))
+        for request in requests:
+            pool.requests.put(request)
     try:
         lead()
     finally:
-        for future in helpers:
-            if not future.cancel():
-                future.result()
+        for request in requests:
+            request.cancel_or_wait()
 
 
 def task_count() -> int:
