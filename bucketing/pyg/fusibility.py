@@ -9,7 +9,7 @@ from torch_geometric.nn import MessagePassing, aggr
 from . import equivalents
 from .aggregation import BucketAggregation
 from .message_forms import MessageForm, message_form
-from .stock import PROPAGATE_STEPS, is_stock, is_written_by_pyg
+from .stock import PROPAGATE_STEPS, is_stock, is_written_by_pyg, module_of
 
 SKIPPED_STEPS = ("message", *PROPAGATE_STEPS)
 BUCKET_FORWARD = BucketAggregation.forward
@@ -76,8 +76,7 @@ def _has_pygs_propagate(cls: type) -> bool:
 
 
 def _is_pygs(propagate: object) -> bool:
-    module: str = getattr(propagate, "__globals__", {}).get("__name__", "")
-    return module.endswith("_propagate") or is_written_by_pyg(propagate)
+    return module_of(propagate).endswith("_propagate") or is_written_by_pyg(propagate)
 
 
 def _has_no_foreign(module: torch.nn.Module, name: str) -> bool:

@@ -87,7 +87,6 @@ class Fusion:
     def __init__(self, layer: MessagePassing) -> None:
         self.layer, self.is_hooked = layer, False
         self.aggregation: aggr.Aggregation = None
-        self.read_class()
 
     def read_class(self) -> None:
         self.steps = fusibility.steps_of(type(self.layer))

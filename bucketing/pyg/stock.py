@@ -18,10 +18,14 @@ PROPAGATE_STEPS = (
 AGGREGATION_STEPS = ("forward", "reduce", "__call__")
 
 
-def is_written_by_pyg(function: object) -> bool:
+def module_of(function: object) -> str:
     """A wrapper can copy a function's name and module, but not its globals."""
     module: str = getattr(function, "__globals__", {}).get("__name__", "")
-    return module.startswith("torch_geometric.")
+    return module
+
+
+def is_written_by_pyg(function: object) -> bool:
+    return module_of(function).startswith("torch_geometric.")
 
 
 def _originals(owner: type, names: tuple[str, ...]) -> dict[str, object]:
