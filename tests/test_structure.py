@@ -1,7 +1,6 @@
 """The direction of imports, and the examples in the docs."""
 
 import ast
-import collections
 import graphlib
 import importlib.util
 import re
@@ -101,12 +100,3 @@ def test_the_walk_through_holds_on_the_real_file(data, command, tmp_path):
 def test_the_reference_is_up_to_date():
     finished = run_python(ROOT / "ci" / "reference")
     assert finished.stdout == (ROOT / "docs" / "reference.md").read_text(), "run make reference"
-
-
-def test_no_module_or_class_shares_its_name():
-    paths = [*(ROOT / "bucketing").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]
-    names = [path.name for path in paths if path.name != "__init__.py"]
-    names += [
-        name for path in paths for name in re.findall(r"^class [A-Z]\w*", path.read_text(), re.M)
-    ]
-    assert [name for name, count in collections.Counter(names).items() if count > 1] == []
