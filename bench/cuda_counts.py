@@ -5,13 +5,15 @@ import ctypes
 import numpy as np
 
 from bucketing_kernels.cuda.programs import Tuning, scheduler_program
-from bucketing_kernels.cuda.shipped.variants import Variant, reducer_program
+from bucketing_kernels.cuda.selection.launches import selection_program
 from bucketing_kernels.cuda.target import CudaTarget
-from bucketing_kernels.reducers.contract import Messages, Statistic
+from bucketing_kernels.reducers.contract import Statistic
 from tests.emulator import EmulatedDevice
 from tests.emulator.building import load
 from tests.kernels.cuda.nvrtc import compile_report
-from tests.kernels.reducers.reference import lay_out_returns
+from tests.kernels.cuda.usual_programs import JOBS as USUAL_JOBS
+from tests.kernels.cuda.usual_programs import programs_of
+from tests.kernels.reducers.running import OnTarget
 
 from .workloads import SHAPES, node_count
 
@@ -19,11 +21,13 @@ from .workloads import SHAPES, node_count
 REGISTERS, THREADS, SHARED_BYTES, RESERVED_SHARED_BYTES = 65536, 2048, 228 * 1024, 1024
 EDGES, FEATURES, HUB = 10**6, 32, 200_000
 
-# Every load from a table with a column for each feature: values, gradients, what is kept, pieces.
-LOAD_OF_A_PACK = "return ((const Pack<T>*)(table + row * features))[column];"
+# Every load from a table with a column for each feature: values, gradients, what is saved, pieces.
+LOAD_OF_A_PACK = "return *(const Pack<T>*)address;"
+LOAD_OF_A_VALUE = "loaded[item] = (messages.values +"
 LOAD_OF_A_PIECE = "states[at] = pieces[places[at] * pass.columns];"
 TALLIES = (
     (LOAD_OF_A_PACK, f"tally(sizeof(Pack<T>)); {LOAD_OF_A_PACK}"),
+    (LOAD_OF_A_VALUE, f"tally(sizeof(STORED)); {LOAD_OF_A_VALUE}"),
     (LOAD_OF_A_PIECE, f"tally(sizeof(State)), {LOAD_OF_A_PIECE}"),
 )
 JOBS = {
@@ -36,9 +40,13 @@ JOBS = {
 
 def kernels(options):
     """For float32 values whose features are a multiple of four."""
-    tuning, widths = Tuning(), {"folds": 4, "ranks": 1, "gradients": 4, "softmax": 1}
-    reducing = [reducer_program(name, Variant(4, widths[name], 4, 4), tuning) for name in widths]
-    for program in (scheduler_program(tuning), *reducing):
+    named = [
+        ("", scheduler_program(Tuning())),
+        ("", selection_program("float32", "int32", Tuning())),
+    ]
+    for job in USUAL_JOBS:
+        named += [(f"{job}, pass {at}: ", each) for at, each in enumerate(programs_of(job), 1)]
+    for prefix, program in named:
         for name, kernel in sorted(compile_report(program, "sm_90").items()):
             blocks = min(
                 REGISTERS // (-(-kernel.registers // 8) * 8 * program.threads),
@@ -46,7 +54,7 @@ def kernels(options):
                 SHARED_BYTES // (kernel.shared_bytes + RESERVED_SHARED_BYTES),
             )
             occupancy = f"{blocks * program.threads / THREADS:.0%}"
-            yield {"kernel (sm_90)": name, **kernel._asdict(), "occupancy": occupancy}
+            yield {"kernel (sm_90)": prefix + name, **kernel._asdict(), "occupancy": occupancy}
 
 
 class TallyingDevice(EmulatedDevice):
@@ -87,19 +95,15 @@ def reducers(options):
     target = CudaTarget(device)
     values = np.random.default_rng(0).standard_normal((num_nodes, FEATURES), np.float32)
     for shape, index, gather in graphs():
-        layout = target.lay_out(index, num_nodes)
-        messages = Messages(layout, target.in_slot_order(gather, layout, num_nodes), values, None)
-        returns = lay_out_returns(target, index, gather, num_nodes)
+        graph = OnTarget(target, index, num_nodes, gather, num_nodes)
         for job, kinds in JOBS.items():
             if not options.wants(f"{job}, {shape}", EDGES):
                 continue
             statistics = list(map(Statistic, kinds))
             device.take_counts()
-            results, kept, degrees = target.reduce(statistics, messages, num_nodes, 0, True)
+            results = graph.reduce(statistics, values)
             forward = device.take_counts()
-            target.reduce_backward(
-                statistics, results, kept, degrees, returns, values, None, True, False
-            )
+            graph.backward(results)
             pairs = zip(forward, device.take_counts(), strict=True)
             launches, megabytes, chain = (f"{there:,} / {back:,}" for there, back in pairs)
             row = {"graph": shape, "job": job, "launches": launches}

@@ -12,8 +12,9 @@ from bucketing_kernels.jit.threads import lent_team
 from bucketing_kernels.ordering import Edges, Ids, Ordering
 from bucketing_kernels.reducers.contract import Target
 
+from .arrays.for_kernels import for_host_kernels, has_rows_apart, with_bfloat16
 from .arrays.imported import imported
-from .arrays.libraries import HOST, for_host_kernels, gpu_of, is_torch, restore, to_host
+from .arrays.libraries import HOST, gpu_of, is_torch, restore, to_host
 from .arrays.protocols import Array
 
 Result = TypeVar("Result")
@@ -33,26 +34,38 @@ def run_on_target(
     arrays: Sequence[Array | None],
     settings: Sequence[object],
     backend: Backend = "auto",
+    takes_views: bool = False,
 ) -> list[Array]:
     """`work(target, arrays, *settings)`, on the target of the arrays unless `backend` names one.
 
-    The arrays are NumPy's, CuPy's or torch's, and the results are beside the first.
+    The arrays are NumPy's, CuPy's or torch's, and the results are beside the first. They are
+    made contiguous, unless `work` `takes_views` and their rows lie apart.
     """
     like = arrays[0]
     gpu = gpu_of(like)
     if backend == "auto":
         backend = host_backend() if gpu is None else "cuda"
     if backend != "cuda":
-        target, views = _host_target(backend), for_host_kernels(arrays)
-        return restore(on_threads_of(like, work, target, views, *settings), like)
-
-    from bucketing_kernels.cuda.target import CudaTarget
+        target, views = _host_target(backend), for_host_kernels(arrays, takes_views)
+        results = restore(on_threads_of(like, work, target, views, *settings), like)
+        return with_bfloat16(results, arrays)
 
     device = open_device(like, gpu)
-    adopted = [None if array is None else device.adopt(array) for array in arrays]
+    adopted = [
+        None if array is None else device.adopt(array, takes_views and has_rows_apart(array))
+        for array in arrays
+    ]
     with device.current():
-        results = work(CudaTarget(device), adopted, *settings)
-        return restore(list(map(to_host, results)), like) if gpu is None else results
+        results = work(_cuda_target()(device), adopted, *settings)
+        results = restore(list(map(to_host, results)), like) if gpu is None else results
+        return with_bfloat16(results, arrays)
+
+
+@functools.cache
+def _cuda_target() -> Callable[[Device], Target[Any]]:
+    from bucketing_kernels.cuda.target import CudaTarget
+
+    return CudaTarget
 
 
 def on_threads_of(like: object, work: Callable[..., Result], *arguments: object) -> Result:

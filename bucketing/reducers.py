@@ -12,6 +12,7 @@ from bucketing_kernels.reducers.contract import Statistic
 from .reducing.reducer import Reducer, SoftmaxReducer, StatisticReducer, plain_number
 
 __all__ = [
+    "logsumexp",
     "max",
     "mean",
     "median",
@@ -32,6 +33,9 @@ max: Reducer = StatisticReducer(Statistic("max"), "The largest. Of equal ones, t
 var: Reducer = StatisticReducer(Statistic("var"), "The variance, divided by the degree.")
 std: Reducer = StatisticReducer(
     Statistic("std"), "The root of `var`. Its gradient is zero where all messages are equal."
+)
+logsumexp: Reducer = StatisticReducer(
+    Statistic("logsumexp"), "`log(sum(exp(messages)))`, without overflow, as `torch.logsumexp`."
 )
 median: Reducer = StatisticReducer(Statistic("median"), "The lower median, as `torch.median`.")
 softmax: Reducer = SoftmaxReducer(

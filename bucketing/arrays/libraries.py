@@ -1,8 +1,7 @@
 """Telling array libraries apart without importing any, and moving arrays between them."""
 
 import contextlib
-from collections.abc import Sequence
-from types import SimpleNamespace
+import functools
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,14 @@ def is_cupy(value: object) -> bool:
 def is_jax(value: object) -> bool:
     jax = imported.jax
     return jax is not None and isinstance(value, jax.Array)
+
+
+def name_of(dtype: object) -> str:
+    """Of any library's type. NumPy takes microseconds to print one."""
+    return _numpy_name(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+_numpy_name = functools.cache(str)
 
 
 def is_on_cuda(value: Any) -> bool:
@@ -90,24 +97,6 @@ def to_host(array: Any) -> NDArray[Any]:
         return np.from_dlpack(plain)
     copy = torch.empty(plain.shape, dtype=plain.dtype).copy_(plain.detach())
     return np.from_dlpack(torch.func.debug_unwrap(copy))
-
-
-def for_host_kernels(arrays: Sequence[Any]) -> list[NDArray[Any] | None]:
-    """Arrays of one library, some of them absent, in the form that CPU kernels are compiled for."""
-    if is_torch(arrays[0]):
-        with contextlib.suppress(RuntimeError):  # The same as below, in a third of the time.
-            return [None if own is None else own.contiguous().numpy(force=True) for own in arrays]
-    return [None if own is None else _contiguous(to_host(own)) for own in arrays]
-
-
-def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
-    if not (array.flags.c_contiguous and array.flags.aligned):
-        return array.copy()
-    if array.flags.writeable:
-        return array
-    # Numba would compile again for an array that is read-only. Kernels write to no input.
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 def restore(arrays: list[Any], like: Any) -> list[Any]:

@@ -9,10 +9,9 @@ import torch
 from torch.func import debug_unwrap
 
 from bucketing_kernels.cuda.device import CupyDevice, DeviceArray, external_stream
+from bucketing_kernels.formulas.plan import ITEM_BYTES, numpy_dtype
 
-TORCH_DTYPES = {
-    np.dtype(name): getattr(torch, name) for name in ("int32", "int64", "float32", "float64")
-}
+TORCH_DTYPES = {numpy_dtype(name): getattr(torch, name) for name in ITEM_BYTES}
 
 
 class TorchDevice(CupyDevice):
@@ -27,13 +26,16 @@ class TorchDevice(CupyDevice):
         super().__init__(index)
         self.place = torch.device("cuda", self.index)
 
-    def adopt(self, array: object) -> DeviceArray:
+    def adopt(self, array: object, keeps_strides: bool = False) -> DeviceArray:
         if isinstance(array, np.ndarray):
             array = torch.tensor(np.ascontiguousarray(array), device=self.place)
         elif not isinstance(array, torch.Tensor):
             with self.current():  # The producer waits on the current device's stream.
                 array = torch.from_dlpack(array)
-        return self._plain(array)
+        return self._plain(array, keeps_strides)
+
+    def strides(self, array: torch.Tensor) -> tuple[int, ...]:
+        return tuple([stride * array.itemsize for stride in array.stride()])
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -58,7 +60,7 @@ class TorchDevice(CupyDevice):
             )
         return address
 
-    def _plain(self, given: torch.Tensor) -> DeviceArray:
+    def _plain(self, given: torch.Tensor, keeps_strides: bool) -> DeviceArray:
         tensor = given.detach() if given.requires_grad else given
         if debug_unwrap(given) is not given:
             tensor = tensor.clone()  # Applies the changes that functionalize has deferred.
@@ -69,7 +71,8 @@ class TorchDevice(CupyDevice):
             )
         if hasattr(tensor, "as_tensor"):  # PyG's Index and EdgeIndex.
             tensor = tensor.as_tensor()
-        tensor = debug_unwrap(tensor.to(self.place).resolve_neg().contiguous())
+        tensor = tensor.to(self.place).resolve_neg()
+        tensor = debug_unwrap(tensor if keeps_strides else tensor.contiguous())
         if tensor.data_ptr() == 0 and tensor.numel():  # Any other wrapper knows how to be copied.
             copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.place)
             tensor = debug_unwrap(copy.copy_(tensor))

@@ -12,7 +12,14 @@ from ..arrays.protocols import Array
 from ..backends import Backend, check_backend, run_on_target
 from ..engine import DegreeBuckets
 from .blocks import Capacity
-from .kernel_calls import LAY_OUT, LAY_OUT_OFFSETS, RETURNS, SOURCES, Wiring, out_of_range
+from .kernel_calls import (
+    LAY_OUT,
+    LAY_OUT_BY_SOURCE,
+    LAY_OUT_OFFSETS,
+    SOURCES,
+    IndexArrays,
+    out_of_range,
+)
 from .mailboxes import check_fits, padded_mailboxes
 from .moving import array_on, beside
 from .operations import operations_for
@@ -35,7 +42,7 @@ def from_index(
         layout = restore(run_on_target(LAY_OUT.run, [flat], [num_nodes], backend), index)
     # A JAX array cannot change, and a traced one has to be looked at again.
     kept = index if is_jax(index) else None
-    return _structure(Wiring(*layout), kept, index, num_nodes, max_messages)
+    return _structure(IndexArrays(*layout), kept, index, num_nodes, max_messages)
 
 
 def from_offsets(given: IdArray, num_edges: int | None, max_messages: int | None) -> Structure:
@@ -47,20 +54,24 @@ def from_offsets(given: IdArray, num_edges: int | None, max_messages: int | None
         raise TypeError("ptr is traced, so its last entry cannot be read: give num_edges")
     num_edges = max(int(ptr[-1]), 0) if num_edges is None else num_edges  # Synchronizes.
     layout = binding.call(LAY_OUT_OFFSETS, [ptr], _count("num_edges", num_edges, ptr, False))
-    return _structure(Wiring(*layout), None, ptr, ptr.shape[0] - 1, max_messages)
+    return _structure(IndexArrays(*layout), None, ptr, ptr.shape[0] - 1, max_messages)
 
 
 def _structure(
-    wiring: Wiring, index: Array | None, ids: Array, num_nodes: int, max_messages: int | None
+    index_arrays: IndexArrays,
+    index: Array | None,
+    ids: Array,
+    num_nodes: int,
+    max_messages: int | None,
 ) -> Structure:
     if max_messages is not None and operator.index(max_messages) < 1:
         raise ValueError(f"max_messages must be at least 1, got {max_messages}")
     operations = operations_for(ids, "index")
-    num_edges = wiring.edges.shape[0]
-    is_wide = ids.dtype.itemsize == 8 or wiring.edges.dtype.itemsize == 8
+    num_edges = index_arrays.edges.shape[0]
+    is_wide = ids.dtype.itemsize == 8 or index_arrays.edges.dtype.itemsize == 8
     shape = Shape(num_nodes, num_edges, max_messages, "int64" if is_wide else "int32")
     is_traced = operations.binding().is_tracing(ids)
-    return Structure(Parts(wiring, index), shape, num_edges, is_traced=is_traced)
+    return Structure(Parts(index_arrays, index), shape, num_edges, is_traced=is_traced)
 
 
 def _count(name: str, given: Any, ids: Any, is_traced: bool) -> int:
@@ -128,16 +139,18 @@ def with_gather(structure: Structure, given: IdArray, num_sources: int | None) -
     binding = operations.binding()
     ids = operations.copy(operations.indices("src", ids, like)[: structure.edge_count.edges])
     num_sources = _count("num_sources", num_sources, ids, binding.is_tracing(ids))
-    wiring = structure.parts.wiring
-    if wiring is not None:
-        layout = wiring.layout
+    index_arrays = structure.parts.index_arrays
+    if index_arrays is not None:
+        layout = index_arrays.layout
         (sources,) = binding.call(
             SOURCES, [binding.guard(ids, num_sources, "src")[0], *layout], num_sources
         )
-        returns = binding.call(RETURNS, [*layout, sources], num_sources, shape.num_nodes)
-        wiring = Wiring(*layout, sources, *returns)
+        by_source = binding.call(
+            LAY_OUT_BY_SOURCE, [*layout, sources], num_sources, shape.num_nodes
+        )
+        index_arrays = IndexArrays(*layout, sources, *by_source)
     return structure.changed(
-        structure.parts._replace(wiring=wiring, gather=ids), num_sources=num_sources
+        structure.parts._replace(index_arrays=index_arrays, gather=ids), num_sources=num_sources
     )
 
 

@@ -50,6 +50,7 @@ def check_inputs(
     weights: Array | None,
     node_data: Tree | None,
     edge_data: Tree | None,
+    has_message: bool,
 ) -> Inputs:
     """Raises `TypeError` for what is no array or in another library, and `ValueError` for a shape
     that does not fit. The values of `gather` are checked when they are copied."""
@@ -79,8 +80,8 @@ def check_inputs(
                 f"{num_nodes:,} nodes"
             )
     for name, array in named:
-        if weights is not None:
-            _check_weights(weights, name, array)
+        if weights is not None and not has_message:
+            check_weights(weights, name, array)
     arrays, num_edges = [array for _, array in named], per_edge[0][1].shape[0]
     return Inputs(operations, values, arrays, ids, weights, node_data, edge_data, num_edges)
 
@@ -105,7 +106,7 @@ def head_shape(weights: Array) -> tuple[int, ...]:
     return shape
 
 
-def _check_weights(weights: Array, name: str, array: Array) -> None:
+def check_weights(weights: Array, name: str, array: Array) -> None:
     heads = head_shape(weights)
     if tuple(array.shape[1 : 1 + len(heads)]) != heads:
         raise ValueError(

@@ -9,19 +9,16 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from bucketing_kernels.formulas.program import parse
 from bucketing_kernels.ordering import INT32_MAX
 from bucketing_kernels.reducers.contract import (
-    KEPT_COUNTS,
+    Call,
     CompileError,
     FaultError,
-    Kept,
-    Kind,
     Layout,
     Loop,
     Messages,
     OutOfRangeError,
-    Returns,
-    Statistic,
     Target,
 )
 
@@ -42,9 +39,11 @@ class KernelCall(NamedTuple):
     """From a `Target`, the arrays and the settings."""
     specs: Callable[..., list[Spec]]
     """From the arrays and the settings."""
+    takes_views: bool = False
+    """Whether tables need not be contiguous."""
 
 
-class Wiring(NamedTuple):
+class IndexArrays(NamedTuple):
     """How messages reach their nodes: a `Layout`, and with a gather the `sources` of its slots."""
 
     nodes: Array
@@ -52,17 +51,30 @@ class Wiring(NamedTuple):
     edges: Array
     sources: Array | None = None
     source_nodes: Array | None = None
-    """With the next three, the `Returns` of a gather, if they were laid out beforehand."""
+    """With the next two, the same edges laid out by their source, for gradients."""
     source_starts: Array | None = None
     source_edges: Array | None = None
     receivers: Array | None = None
+    """The node of each slot of that layout."""
 
     @property
     def layout(self) -> Layout[Array]:
         return Layout(self.nodes, self.starts, self.edges)
 
 
-WIRES = len(Wiring._fields)
+INDEX_ARRAYS = len(IndexArrays._fields)
+
+
+class Evaluation(NamedTuple):
+    """The settings of `EVALUATE`, but for whether it saves, which is the binding's to decide."""
+
+    program: str
+    numbers: Sequence[float]
+    shape: Sequence[int]
+    """That of one message."""
+    num_nodes: int
+    num_sources: int
+    fill: float
 
 
 def out_of_range(name: str, ids: Array, limit: int, limit_name: str) -> IndexError:
@@ -135,17 +147,15 @@ def _sources(target: Target[Array], arrays: Arrays, rows: int) -> list[Array]:
         raise out_of_range("gather", gather, rows, "the length of values") from None
 
 
-def _find_returns(target: Target[Array], wiring: Wiring, rows: int, nodes: int) -> Returns[Array]:
-    if wiring.receivers is not None:
-        layout = Layout(wiring.source_nodes, wiring.source_starts, wiring.source_edges)
-        return Returns(cast(Layout[Array], layout), wiring.receivers)
-    index = target.receivers(wiring.layout)
-    if wiring.sources is None:
-        return Returns(None, index)
-    # From `sources`, since the caller may have changed the gather itself by now.
-    by_source = target.lay_out(wiring.sources, _source_count(rows, nodes))
-    by_source = by_source._replace(edges=target.in_slot_order(wiring.edges, by_source, len(index)))
-    return Returns(by_source, target.in_slot_order(index, by_source, nodes))
+def _lay_out_by_source(
+    target: Target[Array], arrays: Arrays, rows: int, num_nodes: int
+) -> list[Array]:
+    """From `sources`, since the caller may have changed the gather itself by now."""
+    *layout, sources = arrays
+    index = target.receivers(Layout(*layout))
+    by_source = target.lay_out(sources, _source_count(rows, num_nodes))
+    by_source = by_source._replace(edges=target.in_slot_order(layout[2], by_source, len(index)))
+    return [*by_source, target.in_slot_order(index, by_source, num_nodes)]
 
 
 def _source_count(rows: int, num_nodes: int) -> int:
@@ -153,119 +163,74 @@ def _source_count(rows: int, num_nodes: int) -> int:
     return num_nodes if is_wide(num_nodes) and num_nodes > rows else rows
 
 
-def _returns(target: Target[Array], arrays: Arrays, rows: int, num_nodes: int) -> list[Array]:
-    layout, receivers = _find_returns(target, Wiring(*arrays), rows, num_nodes)
-    return [*cast(Layout[Array], layout), receivers]
-
-
-def _returns_specs(arrays: Arrays, rows: int, num_nodes: int) -> list[Spec]:
+def _by_source_specs(arrays: Arrays, rows: int, num_nodes: int) -> list[Spec]:
     specs = _layout_specs(_source_count(rows, num_nodes), arrays[2].shape[0])
     return [*specs, specs[-1]]
 
 
-def statistics_of(kinds: str, settings: Sequence[float]) -> list[Statistic]:
-    """A torch operator takes them as one string and a list of numbers."""
-    pairs = zip(kinds.split(), settings, strict=True)
-    return [Statistic(cast(Kind, kind), setting) for kind, setting in pairs]
-
-
-def _messages(values: Array, weights: Array | None, wiring: Wiring) -> Messages[Array]:
-    sources = wiring.edges if wiring.sources is None else wiring.sources
-    return Messages(wiring.layout, sources, values, weights)
-
-
-def _reduce(
+def _evaluate(
     target: Target[Array],
     arrays: Arrays,
+    text: str,
+    numbers: Sequence[float],
+    shape: Sequence[int],
     num_nodes: int,
-    kinds: str,
-    settings: Sequence[float],
+    num_sources: int,
     fill: float,
-    keeps: bool,
+    saves: bool,
 ) -> list[Array]:
-    """The values, weights and `Wiring` give the results, the degrees, and each one's `Kept`."""
-    values, weights, *wiring = arrays
-    messages = _messages(values, weights, Wiring(*wiring))
-    reduced = target.reduce(statistics_of(kinds, settings), messages, num_nodes, fill, keeps)
-    return [*reduced.results, reduced.degrees, *(array for own in reduced.kept for array in own)]
+    """The `IndexArrays` and the operands give the program's outputs."""
+    program = parse(text, saves)
+    is_by_node = program.side == "node"
+    nodes, starts, edges, others = arrays[:4] if is_by_node else arrays[4:INDEX_ARRAYS]
+    layout, others = Layout(nodes, starts, edges), edges if others is None else others
+    rows, operands = num_nodes if is_by_node else num_sources, arrays[INDEX_ARRAYS:]
+    call = Call(program, layout, others, operands, numbers, tuple(shape), rows, fill)
+    return target.evaluate(call)
 
 
-def _reduce_specs(
-    arrays: Arrays, num_nodes: int, kinds: str, settings: Sequence[float], fill: float, keeps: bool
-) -> list[Spec]:
-    values, _, nodes, *_ = arrays
-    shape, kept = (num_nodes, values.shape[1]), []
-    for kind, _ in statistics_of(kinds, settings):
-        edges, marks = KEPT_COUNTS[kind] if keeps else (0, 0)
-        kept += [((edges, *shape), nodes.dtype), ((marks, *shape), values.dtype)]
-    return [*((shape, values.dtype) for _ in settings), ((num_nodes,), nodes.dtype), *kept]
+def _evaluate_specs(arrays: Arrays, *settings: Any) -> list[Spec]:
+    evaluation, edges = Evaluation(*settings[:-1]), arrays[2]
+    rows = {"node": evaluation.num_nodes, "source": evaluation.num_sources, "edge": edges.shape[0]}
+    return [
+        (
+            (rows[output.place], *output.inner_shape(evaluation.shape)),
+            edges.dtype if output.dtype == "index" else output.dtype,
+        )
+        for output in parse(evaluation.program, settings[-1]).outputs
+    ]
 
 
-def _reduce_backward(
-    target: Target[Array],
-    arrays: Arrays,
-    kinds: str,
-    settings: Sequence[float],
-    for_values: bool,
-    for_weights: bool,
-) -> list[Array]:
-    """The arrays of `_reduce` and then its results, with upstream gradients in place of the first
-    ones, give the gradients that are asked for."""
-    (values, weights, *wiring), outputs = arrays[: 2 + WIRES], arrays[2 + WIRES :]
-    upstreams, (degrees, *kept) = outputs[: len(settings)], outputs[len(settings) :]
-    gradients = target.reduce_backward(
-        statistics_of(kinds, settings),
-        upstreams,
-        list(map(Kept, kept[::2], kept[1::2])),
-        degrees,
-        _find_returns(target, Wiring(*wiring), len(values), len(degrees)),
-        values,
-        weights,
-        for_values,
-        for_weights,
-    )
-    return [gradient for gradient in gradients if gradient is not None]
-
-
-def _reduce_backward_specs(
-    arrays: Arrays, kinds: str, settings: Sequence[float], for_values: bool, for_weights: bool
-) -> list[Spec]:
-    values, weights, upstream = arrays[0], arrays[1], arrays[2 + WIRES]
-    specs: list[Spec] = [((values.shape[0], upstream.shape[1]), values.dtype)] if for_values else []
-    return [*specs, _like(weights)] if for_weights else specs
-
-
-def _softmax(target: Target[Array], arrays: Arrays) -> list[Array]:
-    scores, *layout = arrays
-    return [target.softmax(Layout(*layout), scores)]
-
-
-def _softmax_backward(target: Target[Array], arrays: Arrays) -> list[Array]:
-    shares, upstream, *layout = arrays
-    return [target.softmax_backward(Layout(*layout), shares, upstream)]
+def _messages(values: Array, index_arrays: IndexArrays) -> Messages[Array]:
+    sources = index_arrays.edges if index_arrays.sources is None else index_arrays.sources
+    return Messages(index_arrays.layout, sources, values, None)
 
 
 def _run_loop(
     target: Target[Array], arrays: Arrays, loop: Loop, num_nodes: int, fill: float
 ) -> list[Array]:
-    values, *wiring = arrays
-    messages = _messages(values, None, Wiring(*wiring))
+    values, *index_arrays = arrays
+    messages = _messages(values, IndexArrays(*index_arrays))
     return [_explained(lambda: target.run_loop(loop, messages, num_nodes, fill), loop, messages, 0)]
 
 
 def _run_loop_gradient(target: Target[Array], arrays: Arrays, loop: Loop) -> list[Array]:
-    upstream, values, *wires = arrays
-    wiring = Wiring(*wires)
-    messages = _messages(values, None, wiring)
+    upstream, values, *ids = arrays
+    index_arrays = IndexArrays(*ids)
+    messages = _messages(values, index_arrays)
     parts = _explained(
         lambda: target.run_loop_gradient(loop, messages, upstream), loop, messages, 1
     )
-    if wiring.sources is None:
+    if index_arrays.sources is None:
         return [parts]
-    returns = _find_returns(target, wiring, len(values), len(upstream) + 1)  # One may be spare.
-    by_source = cast(Layout[Array], returns.layout)
-    by_edge = Messages(by_source, by_source.edges, parts, None)
-    return target.reduce([Statistic("sum")], by_edge, len(values), 0.0, False).results
+    by_source = ids[4:]
+    if index_arrays.receivers is None:  # One node may be spare.
+        by_source = _lay_out_by_source(target, ids[:4], len(values), len(upstream) + 1)
+    dtype = "float64" if parts.dtype.itemsize == 8 else "float32"
+    sum_by_source = Evaluation(
+        f"edge -> source:sum:0:{dtype}", (), parts.shape[1:], 0, len(values), 0
+    )
+    return _evaluate(target, [*ids[:4], *by_source, parts], *sum_by_source, False)
 
 
 def _explained(
@@ -316,35 +281,19 @@ RECEIVERS = KernelCall(
     lambda arrays: [_like(arrays[-1])],
 )
 SOURCES = KernelCall("sources", "SymInt rows", _sources, lambda arrays, rows: [_like(arrays[-1])])
-RETURNS = KernelCall("returns", "SymInt rows, SymInt num_nodes", _returns, _returns_specs)
-REDUCE = KernelCall(
-    "reduce",
-    "SymInt num_nodes, str kinds, float[] settings, float fill, bool keeps",
-    _reduce,
-    _reduce_specs,
+# Exported programs know it by this name.
+LAY_OUT_BY_SOURCE = KernelCall(
+    "returns", "SymInt rows, SymInt num_nodes", _lay_out_by_source, _by_source_specs
 )
-REDUCE_BACKWARD = KernelCall(
-    "reduce_backward",
-    "str kinds, float[] settings, bool for_values, bool for_weights",
-    _reduce_backward,
-    _reduce_backward_specs,
+EVALUATE = KernelCall(
+    "evaluate",
+    "str program, float[] numbers, SymInt[] shape, SymInt num_nodes, SymInt num_sources, "
+    "float fill, bool saves",
+    _evaluate,
+    _evaluate_specs,
+    takes_views=True,
 )
-SOFTMAX = KernelCall(
-    "softmax",
-    "",
-    _softmax,
-    lambda arrays: [_like(arrays[0])],
-)
-SOFTMAX_BACKWARD = KernelCall(
-    "softmax_backward",
-    "",
-    _softmax_backward,
-    lambda arrays: [_like(arrays[0])],
-)
-OPERATORS = (
-    *(LAY_OUT, LAY_OUT_OFFSETS, RECEIVERS, SOURCES, RETURNS),
-    *(REDUCE, REDUCE_BACKWARD, SOFTMAX, SOFTMAX_BACKWARD),
-)
+OPERATORS = (LAY_OUT, LAY_OUT_OFFSETS, RECEIVERS, SOURCES, LAY_OUT_BY_SOURCE, EVALUATE)
 
 # No schema can hold a function, so these two are no operators.
 RUN_LOOP = KernelCall(

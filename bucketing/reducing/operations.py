@@ -12,7 +12,7 @@ import numpy as np
 from bucketing_kernels.ordering import Ids
 
 from ..arrays.imported import imported
-from ..arrays.libraries import is_cupy, is_jax, is_torch, to_host
+from ..arrays.libraries import is_cupy, is_jax, is_torch, name_of, to_host
 from ..arrays.protocols import Array
 from .autodiff.binding import PLAIN, Binding
 
@@ -42,14 +42,14 @@ class Operations:
         return type(ids) is type(like) is np.ndarray
 
     def dtype_name(self, array: Array) -> str:
-        return str(array.dtype).removeprefix("torch.")
+        return name_of(array.dtype)
 
     def astype(self, array: Any, dtype: Any) -> Array:
         """`dtype` is a name, or the library's own. The array itself if it has that type."""
         return array.astype(dtype, copy=False)
 
-    def arange(self, count: int, like: Array) -> Array:
-        return self.xp.arange(count)
+    def arange(self, count: int, like: Array, dtype: Any = None) -> Array:
+        return self.xp.arange(count, dtype=dtype)
 
     def readable(self, ids: Array) -> Ids | None:
         """`ids` as a NumPy array, if that takes no wait for a device."""
@@ -79,8 +79,11 @@ class Operations:
     def split(self, array: Array, sizes: Sequence[int]) -> Sequence[Array]:
         return [array[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
-    def join(self, parts: Sequence[Array]) -> Array:
-        return parts[0] if len(parts) == 1 else self.xp.concatenate(parts)
+    def join(self, parts: Sequence[Array], axis: int = 0) -> Array:
+        return parts[0] if len(parts) == 1 else self.xp.concatenate(parts, axis)
+
+    def permute(self, array: Any, axes: Sequence[int]) -> Array:
+        return array.transpose(axes)
 
     def keep_rows(self, array: Array, is_kept: Array) -> Array:
         """Zeros elsewhere."""
@@ -167,8 +170,9 @@ class TorchOperations(Operations):
     def astype(self, array: torch.Tensor, dtype: Any) -> torch.Tensor:
         return array.to(getattr(self.xp, dtype) if isinstance(dtype, str) else dtype)
 
-    def arange(self, count: int, like: torch.Tensor) -> torch.Tensor:
-        return self.xp.arange(count, device=like.device)
+    def arange(self, count: int, like: torch.Tensor, dtype: Any = None) -> torch.Tensor:
+        dtype = getattr(self.xp, dtype) if isinstance(dtype, str) else dtype
+        return self.xp.arange(count, dtype=dtype, device=like.device)
 
     def is_on_host(self, array: torch.Tensor) -> bool:
         return bool(array.is_cpu)
@@ -193,6 +197,9 @@ class TorchOperations(Operations):
 
     def copy(self, array: torch.Tensor) -> torch.Tensor:
         return array.clone()
+
+    def permute(self, array: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:
+        return array.permute(axes)
 
     def split(self, array: torch.Tensor, sizes: Sequence[int]) -> Sequence[torch.Tensor]:
         # Unlike slices, the parts of a split share one gradient.

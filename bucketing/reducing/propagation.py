@@ -7,7 +7,7 @@ from ..arrays.libraries import is_jax, on_device_of
 from ..arrays.protocols import Array
 from ..arrays.untraced import outside_torch_compile
 from .blocks import Block
-from .kernel_calls import Wiring
+from .kernel_calls import IndexArrays
 from .levels import Graphs, LevelSchedule, Routes
 from .operations import Operations, common_operations
 from .schedule import Schedule
@@ -92,9 +92,9 @@ def _one_level(
     blocks = tuple(Block(*run) for run in runs)
     count = sum(block.slots for block in blocks)
     starts = routes.starts[rows.start + level : rows.stop + level + 1]
-    wiring = Wiring(routes.nodes[rows], starts, routes.edges[slot : slot + count])
+    index_arrays = IndexArrays(routes.nodes[rows], starts, routes.edges[slot : slot + count])
     shape = Shape(rows.stop - rows.start, count, None, "int64")
-    return Schedule._of(Structure(Parts(wiring), shape, count, blocks))
+    return Schedule._of(Structure(Parts(index_arrays), shape, count, blocks))
 
 
 def _checked_rows(tree: Any, name: str, count: int, where: str = "") -> dict[str, Array]:

@@ -17,7 +17,9 @@ from ..arrays.libraries import on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
 from .autodiff.binding import UserLoop
 from .call_inputs import Inputs
-from .compiled import Connection, on_mailbox
+from .connection import Connection, on_mailbox
+from .messages.formula import Formula
+from .messages.recording import Rows
 from .operations import operations_for
 from .trees import rebuild
 
@@ -62,8 +64,8 @@ class Reducer:
         Raises `ValueError` for degree zero, or for lengths outside 1 to `degree`.
         """
 
-        def run(connection: Connection, values: Array) -> Array:
-            return self._run(connection, values, None, 0.0)
+        def run(connection: Connection, formula: Formula) -> Array:
+            return self._run(connection, formula, None, 0.0)
 
         with on_device_of(mailbox):
             return cast(
@@ -71,10 +73,10 @@ class Reducer:
             )
 
     def _run(
-        self, connection: Connection, values: Array, weights: Array | None, fill: float
+        self, connection: Connection, formula: Formula, weights: Array | None, fill: float
     ) -> Array:
         loop = UserLoop(self.function, self._gradient(), self.arguments)
-        return connection.loop(loop, values, weights, fill)
+        return connection.loop(loop, formula, weights, fill)
 
     def _gradient(self) -> Callable[..., None] | None:
         if self.gradient_function is None and self._original is not None:
@@ -142,9 +144,9 @@ class StatisticReducer(ShippedReducer):
         self.arguments = () if make is None else (statistic.setting,)
 
     def _run(
-        self, connection: Connection, values: Array, weights: Array | None, fill: float
+        self, connection: Connection, formula: Formula, weights: Array | None, fill: float
     ) -> Array:
-        return connection.statistics([self.statistic], values, weights, fill)[0]
+        return connection.statistics([self.statistic], formula, weights, fill)[0]
 
 
 class SoftmaxReducer(ShippedReducer):
@@ -154,9 +156,9 @@ class SoftmaxReducer(ShippedReducer):
         return cast(ArrayT, super().__call__(mailbox, lengths).reshape(tuple(mailbox.shape)))
 
     def _run(
-        self, connection: Connection, values: Array, weights: Array | None, fill: float
+        self, connection: Connection, formula: Formula, weights: Array | None, fill: float
     ) -> Array:
-        return connection.softmax(values, weights)
+        return connection.softmax(formula, weights)
 
 
 def reducer(function: Callable[..., float]) -> Reducer:
@@ -172,21 +174,25 @@ def reducer(function: Callable[..., float]) -> Reducer:
 def run_reducers(
     reducers: list[Reducer], connection: Connection, inputs: Inputs, fill: float
 ) -> list[Tree]:
-    """A result for each reducer, shaped like the values. The statistics go through one call."""
-    statistics = [own.statistic for own in reducers if isinstance(own, StatisticReducer)]
-    by_array = []
-    for array in inputs.arrays:
-        shared = (
-            connection.statistics(statistics, array, inputs.weights, fill) if statistics else []
-        )
-        by_array.append(
-            [
-                shared.pop(0)
-                if isinstance(own, StatisticReducer)
-                else own._run(connection, array, inputs.weights, fill)
-                for own in reducers
-            ]
-        )
+    """A result for each reducer, shaped like the values. The statistics share their passes."""
+    statistics = [each.statistic for each in reducers if isinstance(each, StatisticReducer)]
+
+    def run(formula: Formula, weights: Array | None) -> list[Array]:
+        shared = connection.statistics(statistics, formula, weights, fill) if statistics else []
+        return [
+            shared.pop(0)
+            if isinstance(reducer, StatisticReducer)
+            else reducer._run(connection, formula, weights, fill)
+            for reducer in reducers
+        ]
+
+    place = "edge" if inputs.gather is None else "source"
+    by_array = [
+        connection.for_each_part(array.current(), inputs.weights, run)
+        if isinstance(array, Rows)
+        else run(Formula.of(place, array), inputs.weights)
+        for array in inputs.arrays
+    ]
     return [rebuild(inputs.values, arrays) for arrays in zip(*by_array, strict=True)]
 
 

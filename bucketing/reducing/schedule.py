@@ -15,10 +15,13 @@ from ..engine import DegreeBuckets
 from . import building, moving, storing
 from .blocks import Capacity, capacity_for, merge_blocks, next_power_of_two, power_of_two_blocks
 from .call_inputs import Inputs, check_inputs
+from .connection import Connection
+from .messages.calling import as_arrays, messages_of
 from .operations import operations_for
 from .reducer import Reducer, SoftmaxReducer, plain_number, run_reducers
 from .running import MailboxRun
-from .structure import Shape, Structure
+from .structure import Shape, Structure, extended
+from .trees import map_leaves
 
 __all__ = ["Bucket", "Schedule", "Shape"]  # The pickles of 0.2.0 look for Shape here.
 
@@ -157,6 +160,7 @@ class Schedule:
         weights: Array | None = ...,
         node_data: Tree | None = ...,
         edge_data: Tree | None = ...,
+        message: Callable[..., Any] | None = ...,
         fill: float = ...,
     ) -> Any: ...
 
@@ -169,6 +173,7 @@ class Schedule:
         weights: Array | None = None,
         node_data: Tree | None = None,
         edge_data: Tree | None = None,
+        message: Callable[..., Any] | None = None,
         fill: float = 0,
     ) -> Any:
         """One row for each node: `fn` of its messages, or `fill` if it has none.
@@ -182,22 +187,39 @@ class Schedule:
         their rows of `node_data`, and the mailbox of `edge_data`, which is never gathered. Values,
         data and results may be dicts or tuples of arrays.
 
+        With `message`, an edge carries `message(rows, node_rows, edge_rows)`, times its weight: a
+        function of whole arrays with a row for each edge, taken from `values`, `node_data` and
+        `edge_data`. It gets the last two only if they are given, and then `fn` does not.
+
         Raises `ValueError` for a shape that does not fit, `TypeError` for arrays of several
         libraries, and `IndexError` for a `gather` on the host that is out of range.
         """
-        inputs = self._inputs(values, gather, weights, node_data, edge_data)
+        inputs = self._inputs(values, gather, weights, node_data, edge_data, message is not None)
         is_list = isinstance(fn, (list, tuple))
         functions: list[Any] = list(fn) if is_list else [fn]  # type: ignore[arg-type]
         with on_device_of(inputs.arrays[0]):
-            results = self._reduce(functions, inputs, plain_number("fill", fill))
+            results = self._apply(functions, inputs, message, plain_number("fill", fill))
         return results if is_list else results[0]
 
-    def _reduce(self, functions: list[Any], inputs: Inputs, fill: float) -> list[Any]:
+    def _apply(
+        self,
+        functions: list[Any],
+        inputs: Inputs,
+        message: Callable[..., Any] | None,
+        fill: float | None,
+    ) -> list[Any]:
+        """Results for each node or, without `fill`, for each edge."""
+        connection: Connection | None = None
+        if message is not None:
+            inputs, connection = messages_of(message, self._structure, inputs)
         reducers = [function for function in functions if isinstance(function, Reducer)]
         compiled = []
         if reducers:
-            _check_reducers(reducers, inputs, per_edge=False)
-            compiled = run_reducers(reducers, self._structure.connect(inputs), inputs, float(fill))
+            _check_reducers(reducers, inputs, per_edge=fill is None)
+            edges = self._structure.connect(inputs) if connection is None else connection
+            compiled = run_reducers(reducers, edges, inputs, 0.0 if fill is None else float(fill))
+        if len(reducers) < len(functions):
+            inputs = as_arrays(inputs, connection)
         return [
             compiled.pop(0)
             if isinstance(function, Reducer)
@@ -214,15 +236,17 @@ class Schedule:
         weights: Array | None = None,
         node_data: Tree | None = None,
         edge_data: Tree | None = None,
+        message: Callable[..., Any] | None = None,
     ) -> Any:
         """Like `reduce`, but gives a new value for each edge, in edge order. `fn` is
         `reducers.softmax`, or a function that returns `(nodes, degree, ...)`."""
-        inputs = self._inputs(values, gather, weights, node_data, edge_data)
+        inputs = self._inputs(values, gather, weights, node_data, edge_data, message is not None)
         with on_device_of(inputs.arrays[0]):
-            if not isinstance(fn, Reducer):
-                return self._call_on_mailboxes(fn, inputs, None)
-            _check_reducers([fn], inputs, per_edge=True)
-            return run_reducers([fn], self._structure.connect(inputs), inputs, 0.0)[0]
+            (result,) = self._apply([fn], inputs, message, None)
+            if message is None or self._structure.edge_count.edges in (None, inputs.num_edges):
+                return result
+            # The function has not seen the rows that only fill up to the capacity.
+            return map_leaves(lambda rows: extended(rows, inputs.num_edges, 0), result)
 
     @outside_torch_compile
     def _call_on_mailboxes(self, fn: Callable[..., Any], inputs: Inputs, fill: float | None) -> Any:
@@ -243,6 +267,7 @@ class Schedule:
         weights: Array | None,
         node_data: Tree | None,
         edge_data: Tree | None,
+        has_message: bool,
     ) -> Inputs:
         structure = self._structure
         own, num_sources = structure.parts.gather, structure.shape.num_sources
@@ -250,7 +275,9 @@ class Schedule:
             raise TypeError("this schedule has its gather already: leave gather out")
         gather = gather if own is None else structure.gather_for(weights, edge_data)
         count, num_nodes = structure.edge_count, self.num_nodes
-        inputs = check_inputs(count, num_nodes, values, gather, weights, node_data, edge_data)
+        inputs = check_inputs(
+            count, num_nodes, values, gather, weights, node_data, edge_data, has_message
+        )
         if num_sources is not None and inputs.arrays[0].shape[0] < num_sources:
             raise ValueError(
                 f"values has {inputs.arrays[0].shape[0]:,} rows, but the schedule gathers from "
@@ -351,7 +378,10 @@ def _check_reducers(reducers: list[Reducer], inputs: Inputs, per_edge: bool) -> 
             thing, method = ("node", "reduce") if per_edge else ("edge", "group_apply")
             raise TypeError(f"{reducer} gives a value for each {thing}: pass it to {method}")
         if inputs.node_data is not None or inputs.edge_data is not None:
-            raise TypeError(f"{reducer} sees only messages: leave node_data and edge_data out")
+            raise TypeError(
+                f"{reducer} sees only messages: leave node_data and edge_data out, or "
+                "pass a message function that reads them"
+            )
 
 
 _IS_PYTREE: list[bool] = []

@@ -79,7 +79,7 @@ def _migrated(layout: Any, shape: Any, _num_edges: int | None) -> dict[str, Any]
 def flatten(structure: Structure) -> tuple[tuple[Any, ...], Hashable]:
     """The leaves, which are copies unless they are JAX's own, and what is static."""
     shape, gather = structure.shape, structure.parts.gather
-    if structure.parts.wiring is None:  # Its leaves may be anything by now.
+    if structure.parts.index_arrays is None:  # Its leaves may be anything by now.
         return structure.parts[1:], (shape, structure.exact_blocks)
     mailboxes = None if structure.is_traced else structure.mailboxes()
     gather = None if gather is None else extended(gather, shape.edge_capacity, 0)

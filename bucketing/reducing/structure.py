@@ -14,8 +14,8 @@ from bucketing_kernels.reducers.contract import Layout
 from ..arrays.protocols import Array, Tree
 from .blocks import Block
 from .call_inputs import EdgeCount, Inputs
-from .compiled import Connection, both, connect_padded
-from .kernel_calls import LAY_OUT, RECEIVERS, Wiring
+from .connection import Connection, both, connect_padded
+from .kernel_calls import LAY_OUT, RECEIVERS, IndexArrays
 from .mailboxes import Mailboxes, exact_mailboxes, read_blocks
 from .operations import operations_for
 from .trees import leaves, map_arrays
@@ -40,7 +40,7 @@ class Shape:
 class Parts(NamedTuple):
     """A schedule's arrays, all in one library and on one device. No caller ever holds them."""
 
-    wiring: Wiring | None
+    index_arrays: IndexArrays | None
     """Absent once JAX has taken the schedule apart, since it may put anything back."""
     kept_index: Array | None = None
     """For JAX. Up to the capacity, padding has the id `num_nodes`."""
@@ -65,8 +65,8 @@ class Structure:
 
     @property
     def any_array(self) -> Array:
-        wiring, index = self.parts.wiring, self.parts.kept_index
-        return wiring.edges if wiring is not None else _present(index)
+        index_arrays, index = self.parts.index_arrays, self.parts.kept_index
+        return index_arrays.edges if index_arrays is not None else _present(index)
 
     def changed(self, parts: Parts, **shape: Any) -> Structure:
         own = dataclasses.replace(self.shape, **shape) if shape else self.shape
@@ -94,8 +94,8 @@ class Structure:
         return gather[: rows[0]] if rows and self.edge_count.edges is None else gather
 
     def layout(self) -> Layout[Array]:
-        if self.parts.wiring is not None:
-            return self.parts.wiring.layout
+        if self.parts.index_arrays is not None:
+            return self.parts.index_arrays.layout
         index, num_nodes = self.index(), self.shape.num_nodes
         binding = operations_for(index, "the schedule").binding()
         return Layout(
@@ -135,20 +135,19 @@ class Structure:
                     _check_has_all(has_all, inputs.num_edges)
                 connection = connection._replace(is_valid=both(connection.is_valid, has_all))
         else:
-            wiring, is_valid = self.parts.wiring or Wiring(*self.layout()), None
+            index_arrays, is_valid = self.parts.index_arrays or IndexArrays(*self.layout()), None
             if self.parts.kept_index is not None:
                 binding = operations_for(self.parts.kept_index, "the schedule").binding()
                 if binding.is_tracing(self.parts.kept_index):
                     is_valid = binding.guard(self.index(), num_nodes, "index")[1]
-            if not operations.is_beside(wiring.edges, like):
-                wiring = map_arrays(beside_values, wiring)
-            connection = Connection(operations, wiring, num_nodes, is_valid=is_valid)
+            if not operations.is_beside(index_arrays.edges, like):
+                index_arrays = map_arrays(beside_values, index_arrays)
+            connection = Connection(operations, index_arrays, num_nodes, is_valid=is_valid)
         if inputs.gather is None:
             return connection
-        own_limit = self.shape.num_sources
-        return connection.with_gather(
-            inputs.gather, like.shape[0] if own_limit is None else own_limit
-        )
+        limit = self.shape.num_sources
+        rows = like.shape[0]
+        return connection.with_gather(inputs.gather, rows if limit is None else limit, rows)
 
 
 def extended(ids: Array, count: int, padding: int) -> Array:

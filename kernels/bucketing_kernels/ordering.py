@@ -3,6 +3,7 @@
 It orders edges by (degree of the key, key, position) and carries payload columns along.
 """
 
+from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -57,3 +58,14 @@ def index_dtype(largest: int) -> np.dtype[Any]:
 def is_dense(span: int, ids: int) -> bool:
     """Whether a table over `span` consecutive ids is cheaper than numbering `ids` of them."""
     return span <= 4 * ids + 1024
+
+
+def contiguous(array: Numbers) -> Numbers:
+    """In the form that Numba's kernels are compiled for."""
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array.copy()
+    if array.flags.writeable:
+        return array
+    # Numba would compile again for an array that is read-only. Kernels write to no input.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

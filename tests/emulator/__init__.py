@@ -27,8 +27,14 @@ class EmulatedDevice:
         self.random = np.random.default_rng(0)
         self.launched = set()
 
-    def adopt(self, array):
-        return np.array(array, order="C")
+    def adopt(self, array, keeps_strides=False):
+        return array if keeps_strides else np.array(array, order="C")
+
+    def strides(self, array):
+        return array.strides
+
+    def clear(self, address, size):
+        ctypes.memset(address, 0, size)
 
     def current(self):
         return contextlib.nullcontext()
@@ -42,7 +48,6 @@ class EmulatedDevice:
         return array
 
     def address(self, array):
-        assert array.flags.c_contiguous
         return array.ctypes.data if array.size else 0
 
     def launch(self, program, kernel, blocks, *structs, cooperative=False):
@@ -51,11 +56,14 @@ class EmulatedDevice:
         signature.restype = launch.restype = ctypes.c_char_p
         # CuPy checks neither the number of arguments nor their types.
         expected = re.findall(r"\w+", signature().decode().rpartition("=")[2])
-        assert [type(struct).__name__ for struct in structs] == expected, kernel
+        given = [type(struct).__name__ for struct in structs]
+        assert given in (expected, ["bytes"] * len(expected)), kernel
+        arguments = b"".join(map(bytes, structs))
+        assert len(arguments) == library[f"size_{kernel}"](), kernel
         assert 1 <= blocks < 2**31, kernel
         self.launched.add(kernel)
         seed = ctypes.c_uint64(int(self.random.integers(2**63)))
-        if error := launch(b"".join(map(bytes, structs)), blocks, cooperative, seed):
+        if error := launch(arguments, blocks, cooperative, seed):
             raise RuntimeError(f"{kernel}: {error.decode()}")
 
     def read(self, address, count, dtype):

@@ -35,6 +35,7 @@ def _entry_points(source):
             f" u64 seed) {{ return launch({name}, bytes, blocks, joint, seed); }}"
         )
         yield f'extern "C" const char* signature_{name}() {{ return signature({name}); }}'
+        yield f'extern "C" int size_{name}() {{ return argument_bytes({name}); }}'
 
 
 def build(program, sanitize, edits):

@@ -63,7 +63,7 @@ def test_named_sizes_in_torch_export(size, strict, plain):
     sizes = {0: torch.export.Dim("nodes")}, {1: torch.export.Dim("edges")}
     fused = fuse(copy.deepcopy(plain))
     program = torch.export.export(fused, graph_of(*size), dynamic_shapes=sizes, strict=strict)
-    assert "bucketing.reduce" in program.graph_module.code
+    assert "bucketing.evaluate" in program.graph_module.code
     for form in (program, program.run_decompositions()):
         assert_runs_as(form.module(), plain, SMALL, LARGE, (50, 20))
 

@@ -79,11 +79,11 @@ def test_the_launches_allocations_and_waits_of_each_call(device, graph):
     assert costs == {
         "Schedule": (1, 4, 0),
         "from_ptr": (1, 4, 0),
-        "gather=": (5, 5, 0),
+        "gather=": (5, 4, 0),
         "its backward": (8, 9, 0),
         "with_gather": (5, 8, 0),
-        "four folds": (4, 9, 0),
+        "four folds": (4, 10, 0),
         "their backward": (4, 2, 0),
         "median": (6, 3, 0),
-        "softmax": (4, 2, 0),
+        "softmax": (5, 4, 0),
     }

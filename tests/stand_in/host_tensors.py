@@ -25,7 +25,10 @@ class HostTorchDevice(TorchDevice):
 
     def address(self, array):
         address = super().address(array)
-        return address and map_host_memory(address, array.nbytes)
+        last = sum(
+            (size - 1) * stride for size, stride in zip(array.shape, array.stride(), strict=True)
+        )
+        return address and map_host_memory(address, (last + 1) * array.itemsize)
 
     def take_costs(self):
         """With torch's allocations, which the stand-in does not see."""

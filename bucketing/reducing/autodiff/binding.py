@@ -4,20 +4,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from bucketing_kernels.reducers.capturing import captured_values
-from bucketing_kernels.reducers.contract import Layout, Loop
+from bucketing_kernels.reducers.contract import Loop
 
 from ...arrays.protocols import Array
 from ...backends import run_on_target
-from ..kernel_calls import REDUCE, RUN_LOOP, SOFTMAX, Arrays, KernelCall, Wiring
-
-
-class Reduction(NamedTuple):
-    """The settings of `REDUCE`, but for `keeps`, which is the binding's to decide."""
-
-    num_nodes: int
-    kinds: str
-    settings: Sequence[float]
-    fill: float
+from ..kernel_calls import EVALUATE, RUN_LOOP, Arrays, Evaluation, IndexArrays, KernelCall
 
 
 class UserLoop(NamedTuple):
@@ -53,10 +44,8 @@ class UserLoop(NamedTuple):
 
 
 class Binding:
-    """Values are `(rows, features)`, weights and scores `(edges, heads)`, all of one float type."""
-
     def call(self, kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
-        return run_on_target(kernel.run, arrays, settings)
+        return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
 
     def is_tracing(self, ids: Array) -> bool:
         """Whether a program is being recorded that must hold for other ids too."""
@@ -66,19 +55,19 @@ class Binding:
         """Where a kernel could not raise: ids that are in range, and whether the given ones are."""
         return ids, None
 
-    def reduce(
-        self, reduction: Reduction, values: Array, weights: Array | None, wiring: Wiring
+    def evaluate(
+        self, evaluation: Evaluation, index_arrays: IndexArrays, operands: Sequence[Array]
     ) -> list[Array]:
-        outputs = self.call(REDUCE, [values, weights, *wiring], *reduction, False)
-        return outputs[: len(reduction.settings)]
-
-    def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
-        return self.call(SOFTMAX, [scores, *layout])[0]
+        """The outputs of a program, which the library can differentiate if it has gradients."""
+        return self.call(EVALUATE, [*index_arrays, *operands], *evaluation, False)
 
     def run_loop(
-        self, loop: UserLoop, values: Array, wiring: Wiring, num_nodes: int, fill: float
+        self, loop: UserLoop, values: Array, index_arrays: IndexArrays, num_nodes: int, fill: float
     ) -> Array:
-        return run_on_target(RUN_LOOP.run, [values, *wiring], (loop.forward, num_nodes, fill))[0]
+        """Values are `(rows, features)`, in float32 or float64."""
+        return run_on_target(
+            RUN_LOOP.run, [values, *index_arrays], (loop.forward, num_nodes, fill)
+        )[0]
 
 
 PLAIN = Binding()

@@ -1,6 +1,7 @@
 """The binding for JAX. In a trace, a kernel is a callback on the program's own buffers."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,26 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bucketing_kernels.cuda.device import external_stream, import_cupy
-from bucketing_kernels.reducers.contract import Layout, Target, reads_values
+from bucketing_kernels.formulas.plan import numpy_dtype
+from bucketing_kernels.formulas.program import parse
+from bucketing_kernels.reducers.contract import Target
 
 from ...arrays.libraries import as_cupy, is_on_cuda, restore, to_host
 from ...arrays.protocols import Array
 from ...arrays.versions import require_recent
 from ...backends import run_on_target
 from ..kernel_calls import (
-    REDUCE,
-    REDUCE_BACKWARD,
+    EVALUATE,
     RUN_LOOP,
     RUN_LOOP_GRADIENT,
-    SOFTMAX,
-    SOFTMAX_BACKWARD,
     Arrays,
+    Evaluation,
+    IndexArrays,
     KernelCall,
-    Wiring,
     out_of_range,
-    statistics_of,
 )
-from .binding import Binding, Reduction, UserLoop
+from .binding import Binding, UserLoop
+from .gradients import Differentiation, OperandSpec
 
 require_recent(jax)
 
@@ -53,20 +54,17 @@ class JaxBinding(Binding):
                     raise out_of_range(name, on_device, limit, "the number of its nodes")
         return ids, None
 
-    def reduce(
-        self, reduction: Reduction, values: Array, weights: Array | None, wiring: Wiring
+    def evaluate(
+        self, evaluation: Evaluation, index_arrays: IndexArrays, operands: Sequence[Array]
     ) -> list[Array]:
-        hashable = reduction._replace(settings=tuple(reduction.settings))
-        return list(_reduce(hashable, values, weights, wiring))
-
-    def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
-        shares: Array = _differentiable_softmax(scores, layout)
-        return shares
+        hashable = evaluation._replace(numbers=tuple(evaluation.numbers))
+        specs = tuple(OperandSpec(operand.shape, operand.dtype) for operand in operands)
+        return list(_differentiable(hashable, specs, index_arrays, list(operands)))
 
     def run_loop(
-        self, loop: UserLoop, values: Array, wiring: Wiring, num_nodes: int, fill: float
+        self, loop: UserLoop, values: Array, index_arrays: IndexArrays, num_nodes: int, fill: float
     ) -> Array:
-        result: Array = _run_loop(loop, num_nodes, fill, values, wiring)
+        result: Array = _run_loop(loop, num_nodes, fill, values, index_arrays)
         return result
 
 
@@ -85,7 +83,10 @@ def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
 def _call_back(kernel: KernelCall, arrays: Arrays, settings: tuple[Any, ...]) -> list[Array]:
     from jax.experimental.buffer_callback import buffer_callback  # Older versions lack it.
 
-    specs = [jax.ShapeDtypeStruct(*spec) for spec in kernel.specs(arrays, *settings)]
+    specs = [
+        jax.ShapeDtypeStruct(shape, numpy_dtype(str(dtype)))
+        for shape, dtype in kernel.specs(arrays, *settings)
+    ]
     callback = _Callback(kernel, settings)
     return list(buffer_callback(callback, specs, vmap_method="sequential")(*arrays))
 
@@ -132,48 +133,56 @@ def _same(one: object, other: object) -> bool:
     return type(one) is type(other) and not isinstance(one, np.ndarray) and one == other
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _reduce(reduction: Reduction, *inputs: Any) -> list[Array]:
-    values, weights, wiring = inputs
-    outputs = _call(REDUCE, [values, weights, *wiring], *reduction, False)
-    return outputs[: len(reduction.settings)]
+def _evaluate(
+    evaluation: Evaluation, index_arrays: IndexArrays, operands: Arrays, saves: bool = False
+) -> list[Array]:
+    outputs: list[Any] = _call(
+        EVALUATE, [*index_arrays, *map(_as_bits, operands)], *evaluation, saves
+    )
+    return [
+        output.view(jnp.bfloat16) if output.dtype == np.uint16 else output for output in outputs
+    ]
 
 
-def _reduce_and_keep(reduction: Reduction, *inputs: Any) -> tuple[list[Array], Any]:
-    values, weights, wiring = inputs
-    outputs = _call(REDUCE, [values, weights, *wiring], *reduction, True)
-    statistics = statistics_of(reduction.kinds, reduction.settings)
-    if not reads_values(statistics, weights is not None):
-        values = values[:, :0]
-    count = len(statistics)
-    return outputs[:count], ((values, weights, wiring), outputs[count:])
+def _as_bits(array: Any) -> Any:
+    """No protocol for buffers has bfloat16."""
+    return array.view(np.uint16) if array.dtype == jnp.bfloat16 else array
 
 
-def _reduce_backward(reduction: Reduction, saved: Any, upstreams: list[Array]) -> tuple[Any, ...]:
-    (values, weights, wiring), kept = saved
-    arrays = [values, weights, *wiring, *upstreams, *kept]
-    settings = (reduction.kinds, reduction.settings, True, weights is not None)
-    gradients = _call(REDUCE_BACKWARD, arrays, *settings)
-    return gradients[0], None if weights is None else gradients[1], None
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _differentiable(evaluation: Evaluation, specs: object, *arrays: Any) -> list[Array]:
+    return _evaluate(evaluation, *arrays)
 
 
-def _softmax(scores: Array, layout: Layout[Array]) -> Array:
-    return _call(SOFTMAX, [scores, *layout])[0]
+def _differentiation(evaluation: Evaluation, specs: Sequence[OperandSpec]) -> Differentiation:
+    return Differentiation(evaluation, specs, range(len(specs)), _evaluate, _call)
 
 
-def _softmax_and_keep(scores: Array, layout: Layout[Array]) -> tuple[Array, Any]:
-    shares = _softmax(scores, layout)
-    return shares, (shares, layout)
+def _evaluate_and_save(
+    evaluation: Evaluation,
+    specs: Sequence[OperandSpec],
+    index_arrays: IndexArrays,
+    operands: Arrays,
+) -> tuple[list[Array], Any]:
+    outputs = _evaluate(evaluation, index_arrays, operands, True)
+    saved = _differentiation(evaluation, specs).to_save([*operands, *outputs])
+    return outputs[: parse(evaluation.program, True).asked], (index_arrays, saved)
 
 
-def _softmax_backward(saved: Any, upstream: Array) -> tuple[Array, None]:
-    shares, layout = saved
-    return _call(SOFTMAX_BACKWARD, [shares, upstream, *layout])[0], None
+def _backward(
+    evaluation: Evaluation, specs: Sequence[OperandSpec], saved: Any, upstreams: Arrays
+) -> tuple[None, list[Array | None]]:
+    index_arrays, tables = saved
+    gradients = _differentiation(evaluation, specs).backward(index_arrays, tables, upstreams)
+    pairs = zip(gradients, specs, strict=True)
+    return None, [None if each is None else each.astype(spec.dtype) for each, spec in pairs]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _run_loop(loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring: Wiring) -> Array:
-    return _call(RUN_LOOP, [values, *wiring], loop.forward, num_nodes, fill)[0]
+def _run_loop(
+    loop: UserLoop, num_nodes: int, fill: float, values: Array, index_arrays: IndexArrays
+) -> Array:
+    return _call(RUN_LOOP, [values, *index_arrays], loop.forward, num_nodes, fill)[0]
 
 
 def _fingerprint(loop: UserLoop) -> NDArray[np.int32]:
@@ -200,12 +209,12 @@ LOOP_FORWARD = RUN_LOOP._replace(
 LOOP_BACKWARD = RUN_LOOP_GRADIENT._replace(run=_backward_if_unchanged)
 
 
-def _run_loop_and_keep(
-    loop: UserLoop, num_nodes: int, fill: float, values: Array, wiring: Wiring
+def _run_loop_and_save(
+    loop: UserLoop, num_nodes: int, fill: float, values: Array, index_arrays: IndexArrays
 ) -> tuple[Array, Any]:
     loop.backward()  # Raises here, and not in a callback, if there is no gradient.
-    result, fingerprint = _call(LOOP_FORWARD, [values, *wiring], loop, num_nodes, fill)
-    return result, (values, *wiring, fingerprint)
+    result, fingerprint = _call(LOOP_FORWARD, [values, *index_arrays], loop, num_nodes, fill)
+    return result, (values, *index_arrays, fingerprint)
 
 
 def _run_loop_backward(
@@ -214,9 +223,7 @@ def _run_loop_backward(
     return _call(LOOP_BACKWARD, [upstream, *saved], loop)[0], None
 
 
-_reduce.defvjp(_reduce_and_keep, _reduce_backward)
-_differentiable_softmax = jax.custom_vjp(_softmax)
-_differentiable_softmax.defvjp(_softmax_and_keep, _softmax_backward)
-_run_loop.defvjp(_run_loop_and_keep, _run_loop_backward)
+_differentiable.defvjp(_evaluate_and_save, _backward)
+_run_loop.defvjp(_run_loop_and_save, _run_loop_backward)
 
 JAX_BINDING = JaxBinding()

@@ -1,20 +1,21 @@
 """The binding for torch: operators for the shipped reducers, and autograd for a user's loop."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bucketing_kernels.reducers.contract import Layout
-
 from ...arrays.protocols import Array
 from ...arrays.untraced import outside_torch_compile
 from ...backends import run_on_target
-from ..kernel_calls import REDUCE, RUN_LOOP_GRADIENT, SOFTMAX, Arrays, KernelCall, Wiring
-from . import torch_gradients
-from .binding import PLAIN, Binding, Reduction, UserLoop
+from ..kernel_calls import EVALUATE, RUN_LOOP_GRADIENT, Arrays, Evaluation, IndexArrays, KernelCall
+from . import released_operators, torch_gradients
+from .binding import PLAIN, Binding, UserLoop
 from .torch_operators import call, is_transformed, operator_of
+
+released_operators.register()
 
 REMEDY = "use a shipped reducer, or a torch function on the mailbox"
 
@@ -31,25 +32,23 @@ class TorchBinding(Binding):
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
         return bool(torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode() is not None))
 
-    def reduce(
-        self, reduction: Reduction, values: Array, weights: Array | None, wiring: Wiring
+    def evaluate(
+        self, evaluation: Evaluation, index_arrays: IndexArrays, operands: Sequence[Array]
     ) -> list[Array]:
         _refuse_jit_trace()
-        num_nodes, kinds, settings, fill = reduction
-        # Outside a compiler, going straight to the derivatives spares one dispatch.
-        run = operator_of(REDUCE) if torch.compiler.is_compiling() else torch_gradients.reduce
-        outputs = run([values, weights, *wiring], num_nodes, kinds, list(settings), fill, False)
-        return list(outputs[: len(settings)])
-
-    def softmax(self, scores: Array, layout: Layout[Array]) -> Array:
-        _refuse_jit_trace()
-        run = operator_of(SOFTMAX) if torch.compiler.is_compiling() else torch_gradients.softmax
-        shares: Array = run([scores, *layout])[0]
-        return shares
+        if (
+            not torch.compiler.is_compiling()
+        ):  # Going straight to the derivatives spares a dispatch.
+            return torch_gradients.evaluate(evaluation, index_arrays, operands)
+        program, numbers, shape, *counts = evaluation
+        arrays = [*index_arrays, *operands]
+        return list(
+            operator_of(EVALUATE)(arrays, program, list(numbers), list(shape), *counts, False)
+        )
 
     @outside_torch_compile
     def run_loop(
-        self, loop: UserLoop, values: Array, wiring: Wiring, num_nodes: int, fill: float
+        self, loop: UserLoop, values: Array, index_arrays: IndexArrays, num_nodes: int, fill: float
     ) -> Array:
         name = loop.function.__name__
         if self.is_tracing(values):
@@ -57,8 +56,8 @@ class TorchBinding(Binding):
         if is_transformed() or torch_gradients.has_tangent([values]):
             raise TypeError(f"{name} does not work under torch.func or in forward mode: {REMEDY}")
         if not torch_gradients.is_differentiated([values]):
-            return PLAIN.run_loop(loop, values, wiring, num_nodes, fill)
-        result: Array = _RunLoop.apply(loop, num_nodes, fill, values, *wiring)
+            return PLAIN.run_loop(loop, values, index_arrays, num_nodes, fill)
+        result: Array = _RunLoop.apply(loop, num_nodes, fill, values, *index_arrays)
         return result
 
 
@@ -73,23 +72,23 @@ def _refuse_jit_trace() -> None:
 class _RunLoop(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
-        context: Any, loop: UserLoop, num_nodes: int, fill: float, values: Tensor, *wires: Tensor
+        context: Any, loop: UserLoop, num_nodes: int, fill: float, values: Tensor, *ids: Tensor
     ) -> Tensor:
         context.loop, context.captured = loop, loop.captured()
-        context.save_for_backward(values, *wires)
-        return PLAIN.run_loop(loop, values, Wiring(*wires), num_nodes, fill)
+        context.save_for_backward(values, *ids)
+        return PLAIN.run_loop(loop, values, IndexArrays(*ids), num_nodes, fill)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        loop, (values, *wires) = context.loop, context.saved_tensors
+        loop, (values, *ids) = context.loop, context.saved_tensors
         name = loop.function.__name__
         if torch.is_grad_enabled():
             raise TypeError(f"{name} has no second derivative, which create_graph asks: {REMEDY}")
         if loop.captured() != context.captured:
             raise loop.changed_error()
-        arrays = [upstream, values, *wires]
+        arrays = [upstream, values, *ids]
         (gradient,) = run_on_target(RUN_LOOP_GRADIENT.run, arrays, (loop.backward(),))
-        return None, None, None, gradient, *[None] * len(wires)
+        return None, None, None, gradient, *[None] * len(ids)
 
 
 TORCH_BINDING = TorchBinding()

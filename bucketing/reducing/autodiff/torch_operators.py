@@ -46,7 +46,7 @@ def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
     ):
         with torch._C._AutoDispatchBelowAutograd():
             return list(operator_of(kernel)(list(arrays), *settings))
-    return run_on_target(kernel.run, arrays, settings)
+    return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
 
 
 def call_for_each(
@@ -63,7 +63,7 @@ def call_for_each(
 
 def _register(kernel: KernelCall) -> None:
     def run(arrays: Arrays, *settings: Any) -> list[Any]:
-        return run_on_target(kernel.run, arrays, settings)
+        return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
 
     def fake(arrays: Arrays, *settings: Any) -> list[torch.Tensor]:
         return [

@@ -1,4 +1,4 @@
-"""The structs of job.cuh and elements.cu, which say what each field means.
+"""The structs of the C++ beside this file, which says what each field means.
 
 Every number and address is eight bytes.
 """
@@ -35,6 +35,10 @@ class Sort(ctypes.Structure):
         *words("keys", "values", "spare_keys", "spare_values", "digit_counts"),
         *words("count", "blocks", "shift", "counted"),
     )
+
+
+class LayoutArrays(ctypes.Structure):
+    _fields_ = words("nodes", "starts", "edges", "rows", "slots")
 
 
 class Fill(ctypes.Structure):

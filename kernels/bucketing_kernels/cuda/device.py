@@ -5,7 +5,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any, Protocol, Self, TypeGuard
+from typing import Any, Protocol, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,24 @@ from .programs import Program, Tuning
 
 WHEN_CUDA_12 = "if torch.version.cuda is 12 or, without torch, if nvidia-smi shows CUDA 12"
 """Packages for CUDA 12 cannot be installed beside a torch for CUDA 13, nor the other way round."""
+Argument: TypeAlias = ctypes.Structure | bytes
+"""A struct that a kernel takes by value."""
 
 
 class DeviceArray(Protocol):
-    """A contiguous array in a GPU's memory, of the library that the `Device` stands on."""
+    """An array in a GPU's memory, of the library that the `Device` stands on."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
     @property
+    def dtype(self) -> object: ...
+
+    @property
     def itemsize(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
 
     def __len__(self) -> int: ...
 
@@ -49,8 +57,15 @@ class Device(Protocol):
     tuning: Tuning
     multiprocessors: int
 
-    def adopt(self, array: object) -> DeviceArray:
-        """A NumPy array, or any library's array on this GPU, as this device's kind of array."""
+    def adopt(self, array: object, keeps_strides: bool = False) -> DeviceArray:
+        """A NumPy array, or any library's array on this GPU, as this device's kind of array. It is
+        contiguous unless it `keeps_strides`."""
+
+    def strides(self, array: DeviceArray) -> tuple[int, ...]:
+        """In bytes."""
+
+    def clear(self, address: int, size: int) -> None:
+        """Set that many bytes to zero."""
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         """The context that the methods below need. It takes the library's current stream."""
@@ -69,7 +84,7 @@ class Device(Protocol):
         program: Program,
         kernel: str,
         blocks: int,
-        *arguments: ctypes.Structure,
+        *arguments: Argument,
         cooperative: bool = False,
     ) -> None:
         """A cooperative launch runs all blocks at once, so that they may wait for each other."""
@@ -131,9 +146,10 @@ class CupyDevice:
         self.index: int = self.cupy.cuda.runtime.getDevice() if index is None else index
         self.multiprocessors = _multiprocessors(self.index)
 
-    def adopt(self, array: object) -> DeviceArray:
-        if self._is_ready(array):
-            return array
+    def adopt(self, array: Any, keeps_strides: bool = False) -> DeviceArray:
+        is_here = isinstance(array, self.cupy.ndarray) and array.data.device_id == self.index
+        if is_here and (keeps_strides or array.flags.c_contiguous):
+            return cast(DeviceArray, array)
         with self.cupy.cuda.Device(self.index):
             is_foreign = not isinstance(array, np.ndarray | self.cupy.ndarray)
             if is_foreign and hasattr(array, "__dlpack__"):
@@ -141,6 +157,13 @@ class CupyDevice:
             # Only an upload blocks.
             adopted: DeviceArray = self.cupy.asarray(array, order="C", blocking=True)
         return adopted
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        strides: tuple[int, ...] = array.strides
+        return strides
+
+    def clear(self, address: int, size: int) -> None:
+        self.cupy.cuda.runtime.memsetAsync(address, 0, size, self._stream.ptr)
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         self._stream = uncaptured_stream(self.index)
@@ -162,11 +185,11 @@ class CupyDevice:
         program: Program,
         kernel: str,
         blocks: int,
-        *arguments: ctypes.Structure,
+        *arguments: Argument,
         cooperative: bool = False,
     ) -> None:
         # CuPy passes a NumPy array of one element by value.
-        by_value = [np.frombuffer(bytes(item), _opaque(type(item))) for item in arguments]
+        by_value = [np.frombuffer(item, _opaque(len(item))) for item in map(bytes, arguments)]
         _kernel(program, kernel, cooperative)((blocks,), (program.threads,), tuple(by_value))
 
     def read(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -177,10 +200,6 @@ class CupyDevice:
         self._stream.synchronize()
         return host
 
-    def _is_ready(self, array: Any) -> TypeGuard[DeviceArray]:
-        is_here = isinstance(array, self.cupy.ndarray) and array.data.device_id == self.index
-        return bool(is_here and array.flags.c_contiguous)
-
 
 @functools.cache
 def _multiprocessors(index: int) -> int:
@@ -189,11 +208,11 @@ def _multiprocessors(index: int) -> int:
 
 
 @functools.cache
-def _opaque(struct: type[ctypes.Structure]) -> np.dtype[np.void]:
-    return np.dtype(f"V{ctypes.sizeof(struct)}")
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype(f"V{size}")
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _kernel(program: Program, name: str, cooperative: bool) -> Callable[..., None]:
     """CuPy compiles each source once, and keeps the result on disk."""
     kernel: Callable[..., None] = import_cupy().RawKernel(

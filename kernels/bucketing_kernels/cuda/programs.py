@@ -4,6 +4,16 @@ import functools
 from importlib import resources
 from typing import NamedTuple
 
+CPP_TYPES = {
+    "bool": "bool",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+    "int32": "u32",
+    "int64": "u64",
+}
+
 
 class Tuning(NamedTuple):
     """The sizes that decide speed. Chunks and the fan-in are powers of two."""
@@ -39,6 +49,8 @@ class Program(NamedTuple):
     threads: int
     """In each block."""
     defines: tuple[tuple[str, int | str], ...] = ()
+    generated: str = ""
+    """What follows the files."""
 
     @property
     def macros(self) -> tuple[tuple[str, int | str], ...]:
@@ -52,10 +64,13 @@ class Program(NamedTuple):
     def source(self) -> str:
         """All files as one, so that CuPy's cache notices a change in any of them."""
         folder = resources.files(__package__)
-        return "".join(
-            f'#line 1 "{name}"\n{(folder / name).read_text("ascii")}'
-            for name in ("common.cuh", *self.files)
-        )
+        parts = {name: (folder / name).read_text("ascii") for name in ("common.cuh", *self.files)}
+        parts["generated"] = self.generated
+        return "".join(f'#line 1 "{name}"\n{text}' for name, text in parts.items() if text)
+
+
+def exponent(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
 
 
 SWEEP = (

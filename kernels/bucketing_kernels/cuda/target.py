@@ -1,22 +1,9 @@
 """The `Target` on a GPU."""
 
-from collections.abc import Sequence
-
-from ..reducers.contract import (
-    Gradients,
-    Kept,
-    Layout,
-    Loop,
-    Messages,
-    Reduced,
-    Returns,
-    Statistic,
-)
+from ..reducers.contract import Call, Layout, Loop, Messages
 from . import layouts
 from .device import Device, DeviceArray
-from .shipped.gradient_launches import reduce_backward
-from .shipped.reduce_launches import reduce
-from .shipped.softmax_launches import softmax
+from .evaluation import evaluate
 from .workspace import Workspace
 
 
@@ -40,48 +27,8 @@ class CudaTarget:
     ) -> DeviceArray:
         return layouts.in_slot_order(Workspace(self.device), ids, layout, limit)
 
-    def reduce(
-        self,
-        statistics: Sequence[Statistic],
-        messages: Messages[DeviceArray],
-        num_nodes: int,
-        fill: float,
-        keeps: bool,
-    ) -> Reduced[DeviceArray]:
-        return reduce(Workspace(self.device), statistics, messages, num_nodes, fill, keeps)
-
-    def reduce_backward(
-        self,
-        statistics: Sequence[Statistic],
-        upstreams: Sequence[DeviceArray],
-        kept: Sequence[Kept[DeviceArray]],
-        degrees: DeviceArray,
-        returns: Returns[DeviceArray],
-        values: DeviceArray,
-        weights: DeviceArray | None,
-        for_values: bool,
-        for_weights: bool,
-    ) -> Gradients[DeviceArray]:
-        return reduce_backward(
-            Workspace(self.device),
-            statistics,
-            upstreams,
-            kept,
-            degrees,
-            returns,
-            values,
-            weights,
-            for_values,
-            for_weights,
-        )
-
-    def softmax(self, layout: Layout[DeviceArray], scores: DeviceArray) -> DeviceArray:
-        return softmax(Workspace(self.device), layout, scores, None)
-
-    def softmax_backward(
-        self, layout: Layout[DeviceArray], shares: DeviceArray, upstream: DeviceArray
-    ) -> DeviceArray:
-        return softmax(Workspace(self.device), layout, shares, upstream)
+    def evaluate(self, call: Call[DeviceArray]) -> list[DeviceArray]:
+        return evaluate(Workspace(self.device), call)
 
     def run_loop(
         self, loop: Loop, messages: Messages[DeviceArray], num_nodes: int, fill: float

@@ -1,6 +1,5 @@
 """What every call on a GPU needs: memory that lasts until its last launch, and grids."""
 
-import ctypes
 import math
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..ordering import INT32, INT64
 from .arguments import Column, Fill
-from .device import Device, DeviceArray
+from .device import Argument, Device, DeviceArray
 from .programs import Program, elements_program
 
 ALIGNMENT = 256
@@ -57,9 +56,7 @@ class Workspace:
     def column(self, array: DeviceArray | None) -> Column:
         return Column() if array is None else Column(self.device.address(array), array.itemsize)
 
-    def launch_over(
-        self, count: int, program: Program, kernel: str, *arguments: ctypes.Structure
-    ) -> None:
+    def launch_over(self, count: int, program: Program, kernel: str, *arguments: Argument) -> None:
         """Launch a kernel whose threads stride over `count` items, if there are any."""
         if count:
             most = self.device.multiprocessors * self.device.tuning.blocks_per_multiprocessor
@@ -72,11 +69,11 @@ class Workspace:
         arrivals: int,
         program: Program,
         kernel: str,
-        *arguments: ctypes.Structure,
+        *arguments: Argument,
     ) -> None:
         """Launch a kernel whose blocks meet at `grid_barrier`, with its counter at `arrivals`."""
         if blocks > 1:
-            self.fill(arrivals, 1, np.int32(0))
+            self.device.clear(arrivals, 4)
         self.device.launch(program, kernel, blocks, *arguments, cooperative=blocks > 1)
 
     def fill(self, address: int, count: int, value: np.number[Any]) -> None:

@@ -194,12 +194,17 @@ def _largest(context: Context, builder: Builder, signature: Any, lanes: Value) -
     return vector_call(builder, "vector.reduce.smax", lanes.type.element, lanes)
 
 
-@_operation(lambda lanes: lanes.dtype)
-def _add_up(context: Context, builder: Builder, signature: Any, lanes: Value) -> Value:
-    while (half := lanes.type.count // 2) > 0:
-        parts = (ir.VectorType(WORD, half)(list(range(first, first + half))) for first in (0, half))
-        lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, part) for part in parts))
-    return builder.extract_element(lanes, WORD(0))
+@_operation(
+    lambda lanes: LanesType(types.float32, lanes.width) if lanes.dtype.bitwidth == 16 else lanes
+)
+def _widen(context: Context, builder: Builder, signature: Any, lanes: Value) -> Value:
+    floats, width = context.get_value_type(signature.return_type), lanes.type.count
+    if signature.args[0].dtype == types.int16:
+        return builder.fpext(builder.bitcast(lanes, ir.VectorType(ir.HalfType(), width)), floats)
+    if signature.args[0].dtype == types.uint16:
+        words = builder.zext(lanes, ir.VectorType(WORD, width))
+        return builder.bitcast(builder.shl(words, words.type([16] * width)), floats)
+    return lanes
 
 
 @_operation(lambda lanes: types.int64)
@@ -254,8 +259,8 @@ bits = cast(Callable[[Lanes], int], _bits)
 shift_left = cast(Callable[[Lanes, int], Lanes], _shift_left)
 largest = cast(Callable[[Lanes], int], _largest)
 """The largest of signed integers."""
-add_up = cast(Callable[[Lanes], float], _add_up)
-"""The sum of floats, in a fixed order. The width must be a power of two."""
+widen = cast(Callable[[Lanes], Lanes], _widen)
+"""float32 from the bits of float16, as int16, or of bfloat16, as uint16. Other floats stay."""
 width_of = cast(Callable[[Lanes], int], _width_of)
 item_bytes = cast(Callable[[Numbers], int], _item_bytes)
 """`itemsize`, as a constant that LLVM knows."""

@@ -1,13 +1,15 @@
 """What a `Target` does for a schedule: the NumPy fallback, the CPU's threads, or a GPU.
 
-Arrays are contiguous and the target's own. Values are float32 or float64, and all floats of one
-call have the same type. A target trusts its arguments, except where a method says that it checks.
+Arrays are the target's own, and contiguous unless they are a `Call`'s operands. On the host,
+bfloat16 is uint16. A target trusts its arguments, except where a method says that it checks.
 Results do not depend on timing or on the number of threads.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, Literal, NamedTuple, Protocol, TypeAlias, cast
 
+from ..formulas.folds import FOLDS
+from ..formulas.program import Program
 from ..ordering import ArrayT
 
 Kind: TypeAlias = Literal[
@@ -17,6 +19,7 @@ Kind: TypeAlias = Literal[
     "max",
     "var",
     "std",
+    "logsumexp",
     "median",
     "quantile",
     "topk_sum",
@@ -44,8 +47,30 @@ class Layout(NamedTuple, Generic[ArrayT]):
     """The edge in each slot. Those of one node ascend."""
 
 
+class Call(NamedTuple, Generic[ArrayT]):
+    """One pass over the edges. If it has an order statistic, its message is the first operand,
+    which has the whole `shape`, or that times the second, which has a weight for each head."""
+
+    program: Program
+    layout: Layout[ArrayT]
+    """By the program's `side`."""
+    others: ArrayT
+    """The row at the other end of each slot's edge, in the layout's type."""
+    operands: Sequence[ArrayT]
+    """Of floats, booleans or ids. The axes after the rows are the first of `shape`, or have size 1.
+    They may have any strides."""
+    numbers: Sequence[float]
+    shape: tuple[int, ...]
+    """That of one message."""
+    rows: int
+    """Those of a fold's result."""
+    fill: float
+    """For the rows without edges. What is saved for them has no meaning."""
+
+
 class Messages(NamedTuple, Generic[ArrayT]):
-    """The message in slot `i` is `values[sources[i]] * weights[layout.edges[i]]`."""
+    """What order statistics and users' loops read. The message in slot `i` is
+    `values[sources[i]] * weights[layout.edges[i]]`."""
 
     layout: Layout[ArrayT]
     sources: ArrayT
@@ -65,6 +90,7 @@ class Statistic(NamedTuple):
     - `min`, `max`: NaN if any message is. The *chosen* edge is the first NaN, or else the first
       edge with that value.
     - `var`, `std`: divide by `n`. The slope of `std` is 0 where `std` is 0.
+    - `logsumexp`: as `torch.logsumexp`.
     - `median`: rank `(n - 1) // 2`; but if any message is NaN, the first NaN.
     - `quantile`: with `p = setting * (n - 1)` in float64, ranks `floor(p)` and `ceil(p)`, joined
       as `torch.lerp` does with the share `p - floor(p)`; but if any message is NaN, both ranks
@@ -80,60 +106,33 @@ class Statistic(NamedTuple):
     setting: float = 0.0
 
 
-class Kept(NamedTuple, Generic[ArrayT]):
-    """What the forward pass keeps of one statistic for the backward pass.
+class Saved(NamedTuple, Generic[ArrayT]):
+    """The edges and the messages of the lowest and the highest rank that an order statistic uses,
+    as far as its slope needs them."""
 
-    Both arrays have the shape `(count, nodes, features)`, with the counts of `KEPT_COUNTS`, or with
-    none if no gradient is wanted. The rows of nodes without edges are never read.
-    """
-
-    edges: ArrayT
-    """Of the layout's type: the chosen edge, or those of the lowest and highest rank in use."""
-    marks: ArrayT
-    """The mean, and for `std` the result too; or the messages of `edges`."""
+    low_edge: ArrayT | None = None
+    high_edge: ArrayT | None = None
+    low: ArrayT | None = None
+    high: ArrayT | None = None
 
 
-KEPT_COUNTS: dict[Kind, tuple[int, int]] = {
-    "sum": (0, 0),
-    "mean": (0, 0),
-    "min": (1, 0),
-    "max": (1, 0),
-    "var": (0, 1),
-    "std": (0, 2),
-    "median": (1, 0),
-    "quantile": (2, 0),
-    "topk_sum": (1, 1),
-    "trimmed_mean": (2, 2),
-    "lower": (1, 0),
-    "higher": (1, 0),
-}
+def order_statistics(
+    call: Call[ArrayT], results: Sequence[ArrayT]
+) -> Iterator[tuple[Statistic, ArrayT, Saved[ArrayT]]]:
+    """Each that the call asks for, with the arrays among `results` that it writes."""
+    program = call.program
+    for at, output in enumerate(program.outputs[: program.asked]):
+        if output.place != "edge" and FOLDS[output.how].is_order_statistic:
+            number = None if output.setting is None else program.steps[output.setting].value
+            setting = 0.0 if number is None else call.numbers[int(number)]
+            saved = {name: results[other] for name, other in program.saved[at].items()}
+            arrays = Saved(*map(saved.get, Saved._fields))
+            yield Statistic(cast(Kind, output.how), setting), results[at], arrays
 
 
-def reads_values(statistics: Sequence[Statistic], for_weights: bool) -> bool:
-    """Whether a backward pass needs more of the values than their number of rows."""
-    return for_weights or any(KEPT_COUNTS[statistic.kind][1] for statistic in statistics)
-
-
-class Reduced(NamedTuple, Generic[ArrayT]):
-    results: list[ArrayT]
-    """For each statistic, shape `(nodes, features)`."""
-    kept: list[Kept[ArrayT]]
-    degrees: ArrayT
-    """Each node's degree, of the layout's type."""
-
-
-class Returns(NamedTuple, Generic[ArrayT]):
-    """The way back for gradients: the same edges, laid out by their row of `values`."""
-
-    layout: Layout[ArrayT] | None
-    """`None` where each edge has a row of its own, so that slot `i` holds edge `i`."""
-    receivers: ArrayT
-    """The node that each slot's message went to. It has the type of the forward pass's layout."""
-
-
-class Gradients(NamedTuple, Generic[ArrayT]):
-    values: ArrayT | None
-    weights: ArrayT | None
+def sources_of(call: Call[ArrayT]) -> ArrayT:
+    """Each slot's row of the first operand."""
+    return call.others if call.program.places[0] == "source" else call.layout.edges
 
 
 class Loop(NamedTuple):
@@ -176,40 +175,10 @@ class Target(Protocol[ArrayT]):
         """`ids[layout.edges]` in the layout's type, from int32 or int64. Checks that all are from
         0 to below `limit`, which fits in that type."""
 
-    def reduce(
-        self,
-        statistics: Sequence[Statistic],
-        messages: Messages[ArrayT],
-        num_nodes: int,
-        fill: float,
-        keeps: bool,
-    ) -> Reduced[ArrayT]:
-        """Nodes without edges get `fill`. A statistic may occur more than once."""
-
-    def reduce_backward(
-        self,
-        statistics: Sequence[Statistic],
-        upstreams: Sequence[ArrayT],
-        kept: Sequence[Kept[ArrayT]],
-        degrees: ArrayT,
-        returns: Returns[ArrayT],
-        values: ArrayT,
-        weights: ArrayT | None,
-        for_values: bool,
-        for_weights: bool,
-    ) -> Gradients[ArrayT]:
-        """From the gradients of one or more results, those of `values` and `weights` if asked for.
-
-        An edge that a statistic does not use gets nothing from it, even if the upstream gradient
-        is not finite. No array of edges by features is allocated, unless `values` is one.
-        Unless `reads_values`, `values` may have no columns, so that nobody has to keep it.
-        """
-
-    def softmax(self, layout: Layout[ArrayT], scores: ArrayT) -> ArrayT:
-        """Each edge's share among its node's edges. Both have the shape `(edges, heads)`."""
-
-    def softmax_backward(self, layout: Layout[ArrayT], shares: ArrayT, upstream: ArrayT) -> ArrayT:
-        """The gradient of the scores."""
+    def evaluate(self, call: Call[ArrayT]) -> list[ArrayT]:
+        """An array for each of the program's outputs. Nothing else has the size of edges by
+        features. An output by edge that sums an axis must not be in half precision, and nor must
+        an order statistic or its weights."""
 
     def run_loop(
         self, loop: Loop, messages: Messages[ArrayT], num_nodes: int, fill: float

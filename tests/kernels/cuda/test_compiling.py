@@ -3,10 +3,11 @@ import re
 import pytest
 
 from bucketing_kernels.cuda.programs import SWEEP, Tuning, elements_program, scheduler_program
-from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_program
+from bucketing_kernels.cuda.selection.launches import selection_program
 
 from ...emulator.building import kernel_names
 from .nvrtc import compile_report, kernel_ptx
+from .usual_programs import JOBS, programs_of
 
 pytestmark = pytest.mark.needs_dev_tools
 
@@ -34,23 +35,29 @@ def test_the_tunings_of_the_sweep(program):
     assert_compiles_without_spills(program, "sm_90")
 
 
-@pytest.mark.parametrize("subject", FILES)
-@pytest.mark.parametrize(
-    ("architecture", "variant"),
-    [(name, Variant(4, 4, 4, 4)) for name in ARCHITECTURES] + [("sm_90", Variant(8, 2, 8, 8))],
-    ids=str,
+TYPES = pytest.mark.parametrize(
+    ("architecture", "dtype", "index_dtype"),
+    [(name, "float32", "int32") for name in ARCHITECTURES]
+    + [("sm_90", "float64", "int64"), ("sm_75", "float16", "int32")],
 )
-def test_the_reducers(subject, architecture, variant):
-    widths = {1, variant.width} if subject in ("folds", "gradients") else {1}
-    for width in widths:
-        program = reducer_program(subject, variant._replace(width=width), Tuning())
+
+
+@TYPES
+def test_the_order_statistics(architecture, dtype, index_dtype):
+    assert_compiles_without_spills(selection_program(dtype, index_dtype, Tuning()), architecture)
+
+
+@TYPES
+@pytest.mark.parametrize("job", JOBS)
+def test_generated_kernels(job, architecture, dtype, index_dtype):
+    for program in programs_of(job, dtype, index_dtype):
         assert_compiles_without_spills(program, architecture)
 
 
 # The stand-in has no caches, and only one architecture. NVRTC has another compiler from 100 on.
 @pytest.mark.parametrize("architecture", ["compute_75", "compute_100"])
 def test_assertions_and_fences_are_compiled_in(architecture):
-    ranks = reducer_program("ranks", Variant(4, 1, 4, 4), Tuning())
+    ranks = selection_program("float32", "int32", Tuning())
     kernels = {}
     for program in (scheduler_program(Tuning()), elements_program(Tuning()), ranks):
         kernels |= kernel_ptx(program, architecture)

@@ -8,7 +8,7 @@ import pytest
 
 from bucketing_kernels.cuda.arguments import OrderJob, Sort
 from bucketing_kernels.cuda.programs import scheduler_program
-from bucketing_kernels.cuda.shipped.variants import FILES, Variant, reducer_program
+from bucketing_kernels.cuda.selection.launches import selection_program
 from bucketing_kernels.cuda.target import CudaTarget
 
 from ... import cases
@@ -58,8 +58,8 @@ def test_the_sanitizers_reach_every_kernel(use_device):
     device = use_device(EmulatedDevice())
     sanitized.exercise_the_scheduler(device)
     sanitized.exercise_the_reducers(device, [np.float32])
-    reducers = [reducer_program(subject, Variant(4, 1, 4, 4), SMALL_TILES) for subject in FILES]
-    for program in (SCHEDULER, *reducers):
+    assert {"fold", "merge_hubs", "map_0"} <= device.launched
+    for program in (SCHEDULER, selection_program("float32", "int32", SMALL_TILES)):
         assert set(kernel_names(program.source())) - device.launched == set()
 
 

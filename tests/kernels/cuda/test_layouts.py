@@ -94,13 +94,13 @@ def test_bad_offsets_are_a_device_assertion(target, edges):
 def test_launches_allocations_and_waits(edges, launches, random):
     target, index = CountingCosts(tuned_device()), random.integers(99, size=edges)
     layout = target.lay_out(index, 99)
-    assert target.costs == (launches, 3 + 1, 0)
+    assert target.take_costs() == (launches, 3 + 1, 0)
     target.lay_out_offsets(np.array([0, 3, edges]), edges)
-    assert target.costs == (min(launches, 2), 3 + 1, 0)
+    assert target.take_costs() == (min(launches, 2), 3 + 1, 0)
     target.receivers(layout)
-    assert target.costs == (1, 1, 0)
+    assert target.take_costs() == (1, 1, 0)
     target.in_slot_order(index, layout, 99)
-    assert target.costs == (1, 1, 0)
+    assert target.take_costs() == (1, 1, 0)
 
 
 @pytest.mark.stand_in
@@ -108,4 +108,4 @@ def test_a_million_edges_take_two_launches(random):
     target, index = CountingCosts(tuned_device(Tuning())), cases.power_law(random, 10**6)
     layout = target.lay_out(index, 200_000)
     assert np.array_equal(layout.edges, np.lexsort((index, np.bincount(index)[index])))
-    assert target.costs == (2, 3 + 1, 0)
+    assert target.take_costs() == (2, 3 + 1, 0)

@@ -154,10 +154,11 @@ def test_no_edges(target):
 def test_launches_allocations_and_waits():
     target = CountingCosts(CupyDevice())
     messages = messages_of(target, [0, 1], 2, np.ones((2, 3)))
+    target.take_costs()
     target.run_loop(Loop(discounted, (0.9,)), messages, 2, 0)
-    assert target.costs == (4, 4, 1)
+    assert target.take_costs() == (4, 4, 1)
     target.run_loop_gradient(Loop(discounted_gradient, (0.9,)), messages, np.ones((2, 3)))
-    assert target.costs == (4, 4, 1)
+    assert target.take_costs() == (4, 4, 1)
 
 
 def test_only_a_loop_needs_numba_cuda():

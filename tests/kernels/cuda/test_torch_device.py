@@ -6,9 +6,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch_geometric import EdgeIndex, Index
 
+from bucketing import Schedule, reducers
 from bucketing.arrays.torch_device import TorchDevice
 from bucketing_kernels.cuda.target import CudaTarget
-from bucketing_kernels.reducers.contract import Messages, Statistic
 
 IDS = [1, 1, 0, 0, 1, 2, 2, 0, 3, 3]
 
@@ -140,15 +140,11 @@ def test_a_layout_in_a_cuda_graph(edges, random):
 
 @pytest.mark.real_gpu
 def test_reducers_in_a_cuda_graph():
-    device, graph = TorchDevice(), torch.cuda.CUDAGraph()
-    layout = lay_out(device, torch.arange(50_000, device="cuda") % 5)
+    graph, schedule = torch.cuda.CUDAGraph(), Schedule(torch.arange(50_000, device="cuda") % 5, 5)
     values = torch.zeros(50_000, 8, device="cuda")
 
     def reduce():
-        statistics = [Statistic("max"), Statistic("median")]
-        messages = Messages(layout, layout.edges, values, None)
-        with device.current():
-            return CudaTarget(device).reduce(statistics, messages, 5, 0, False).results
+        return schedule.reduce([reducers.max, reducers.median], values)
 
     reduce()  # Compiles.
     with torch.cuda.graph(graph):

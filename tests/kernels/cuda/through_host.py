@@ -1,5 +1,7 @@
 """`CudaTarget` as the checks of every target want it: on NumPy arrays."""
 
+import operator
+
 from bucketing.arrays.libraries import to_host
 from bucketing_kernels.cuda.target import CudaTarget
 
@@ -30,10 +32,16 @@ class ThroughHost:
 
 
 class CountingCosts(ThroughHost):
-    """On the stand-in. `costs` are those of the last call, without the copies around it."""
+    """On the stand-in."""
+
+    costs = stand_in.Costs(0, 0, 0)
 
     def run(self, name, arguments):
         stand_in.take_log()
         result = super().run(name, arguments)
-        self.costs = stand_in.take_costs()
+        self.costs = stand_in.Costs(*map(operator.add, self.costs, stand_in.take_costs()))
         return result
+
+    def take_costs(self):
+        """Of the calls since the last time, without the copies around them."""
+        return vars(self).pop("costs", type(self).costs)

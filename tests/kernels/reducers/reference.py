@@ -7,7 +7,9 @@ import math
 
 import numpy as np
 
-from bucketing_kernels.reducers.contract import Messages, Returns, Statistic, reads_values
+from bucketing_kernels.reducers.contract import Statistic
+
+from .running import OnTarget
 
 STATISTICS = [
     *map(Statistic, ("sum", "mean", "min", "max", "var", "std", "median")),
@@ -16,6 +18,7 @@ STATISTICS = [
     Statistic("trimmed_mean", 0.25),
     Statistic("lower", 0.875),
     Statistic("higher", 0.875),
+    Statistic("logsumexp"),
 ]
 
 
@@ -33,6 +36,9 @@ def one_node(statistic, messages):
         return np.sqrt(variance), distances / count / np.sqrt(
             variance
         ) if variance else 0 * distances
+    if kind == "logsumexp":
+        result = np.logaddexp.reduce(messages)
+        return result, np.exp(messages - result)
     if kind in ("min", "max", "median"):
         best = {"min": order[0], "max": messages.argmax(), "median": order[(count - 1) // 2]}[kind]
         chosen = nans[0] if len(nans) else best
@@ -70,7 +76,7 @@ def loop_over_nodes(statistic, messages, index, num_nodes, fill, upstream):
         for feature in range(messages.shape[1]):
             own = messages[edges, feature].astype(np.float64)
             result[node, feature], slopes = one_node(statistic, own)
-            is_used = ~np.isnan(slopes) | (statistic.kind in ("var", "std"))
+            is_used = ~np.isnan(slopes) | (statistic.kind in ("var", "std", "logsumexp"))
             gradient[edges, feature] = np.where(is_used, slopes * upstream[node, feature], 0)
     return result, gradient
 
@@ -103,19 +109,11 @@ def assert_close(ours, expected, dtype, name=""):
     np.testing.assert_allclose(ours / scale, expected / scale, 0, tolerance, err_msg=name)
 
 
-def lay_out_returns(target, index, gather, rows):
-    if gather is None:
-        return Returns(None, index.astype(np.int32))
-    by_source = target.lay_out(gather, rows)
-    return Returns(by_source, index[by_source.edges].astype(np.int32))
-
-
 @np.errstate(all="ignore")
 def check_reduce(target, statistics, index, num_nodes, values, gather=None, weights=None):
-    """The results with and without keeping, and both gradients."""
+    """The results with and without saving, and both gradients."""
     random, dtype, fill = np.random.default_rng(len(index)), values.dtype, 7.0
-    layout = target.lay_out(index, num_nodes)
-    sources = layout.edges if gather is None else target.in_slot_order(gather, layout, len(values))
+    graph = OnTarget(target, index, num_nodes, gather, len(values))
     plain = values if gather is None else values[gather]
     heads = 1 if weights is None else weights.shape[1]
     scales = 1 if weights is None else np.repeat(weights, values.shape[1] // heads, axis=1)
@@ -124,29 +122,21 @@ def check_reduce(target, statistics, index, num_nodes, values, gather=None, weig
         loop_over_nodes(statistic, plain * scales, index, num_nodes, fill, upstream)
         for statistic, upstream in zip(statistics, upstreams, strict=True)
     ]
-    for keeps in (False, True):
-        messages = Messages(layout, sources, values, weights)
-        results, kept, degrees = target.reduce(statistics, messages, num_nodes, fill, keeps)
-        assert degrees.tolist() == np.bincount(index, minlength=num_nodes).tolist()
+    for saves in (False, True):
+        results = graph.reduce(statistics, values, weights, fill, saves)
         for statistic, result, (right, _) in zip(statistics, results, expected, strict=True):
             assert_close(result, right, dtype, statistic.kind)
 
-    returns = lay_out_returns(target, index, gather, len(values))
-    for_weights = weights is not None
-    saved = values if reads_values(statistics, for_weights) else values[:, :0]
-    gradients = target.reduce_backward(
-        statistics, upstreams, kept, degrees, returns, saved, weights, True, for_weights
-    )
+    ours, *of_weights = graph.backward(upstreams)
     of_messages, of_values = sum(gradient for _, gradient in expected), np.zeros(values.shape)
     np.add.at(of_values, np.arange(len(index)) if gather is None else gather, of_messages * scales)
-    ours = gradients.values
     if any(statistic.kind in ("var", "std") for statistic in statistics):
         # Beside an infinite message, the order of a sum decides between infinity and NaN.
         ours, of_values = (np.where(np.isinf(each), np.nan, each) for each in (ours, of_values))
     assert_close(ours, of_values, dtype, "the gradient of the values")
     if weights is not None:
         parts = (of_messages * plain).reshape(len(index), heads, values.shape[1] // heads)
-        assert_close(gradients.weights, parts.sum(2), dtype, "the gradient of the weights")
+        assert_close(of_weights[0], parts.sum(2), dtype, "the gradient of the weights")
 
 
 @np.errstate(all="ignore")
@@ -158,10 +148,11 @@ def check_softmax(target, index, num_nodes, scores):
         powers = np.exp(own - own.max(0))
         expected[index == node] = shares = powers / powers.sum(0)
         gradient[index == node] = shares * (change - (shares * change).sum(0))
-    layout, tolerance = target.lay_out(index, num_nodes), 100 * np.finfo(scores.dtype).eps
-    shares = target.softmax(layout, scores)
-    np.testing.assert_allclose(shares, expected, tolerance, np.finfo(scores.dtype).tiny)
-    assert_close(target.softmax_backward(layout, shares, upstream), gradient, scores.dtype)
+    graph, tolerance = OnTarget(target, index, num_nodes), 100 * np.finfo(scores.dtype).eps
+    np.testing.assert_allclose(
+        graph.softmax(scores), expected, tolerance, np.finfo(scores.dtype).tiny
+    )
+    assert_close(graph.softmax_backward(upstream), gradient, scores.dtype)
 
 
 def check_layout(target, index, num_nodes):

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from bucketing_kernels.reducers.contract import Messages, OutOfRangeError, Statistic
+from bucketing_kernels.llvm.loops import CHUNK
+from bucketing_kernels.reducers import numpy_formulas
+from bucketing_kernels.reducers.contract import OutOfRangeError, Statistic
 from bucketing_kernels.reducers.numpy_target import NumpyTarget
 from bucketing_kernels.reducers.threaded import sharing
 from bucketing_kernels.reducers.threaded.cpu_target import CpuTarget
@@ -16,14 +18,16 @@ from ... import cases
 from ...processes import run_code
 from . import reference
 from .reference import STATISTICS, awkward_values, check_reduce, graph_of_degrees
+from .running import OnTarget
 
-THRESHOLDS = (SAMPLE, NETWORK_LIMIT, sharing.CHUNK, 2 * sharing.CHUNK)
+THRESHOLDS = (SAMPLE, NETWORK_LIMIT, 2 * CHUNK, 3 * CHUNK)
 DEGREES = [*range(1, 19), *(size + step for size in THRESHOLDS for step in (-1, 0, 1)), 5000]
 
 
 @pytest.fixture(params=[NumpyTarget(), CpuTarget()], ids=["numpy", "numba"])
 def target(request, monkeypatch, threads):
     monkeypatch.setattr(sharing, "MIN_SHARE_VALUES", 2000)
+    monkeypatch.setattr(numpy_formulas, "MAILBOX_VALUES", 30_000)
     threads(3)
     return request.param
 
@@ -92,9 +96,7 @@ def test_nothing_to_reduce(target, edges, features):
 
 
 def reduce(target, statistics, index, values):
-    layout = target.lay_out(index, int(index.max()) + 1)
-    messages = Messages(layout, layout.edges, values, None)
-    return target.reduce(statistics, messages, int(index.max()) + 1, 0, False).results
+    return OnTarget(target, index, int(index.max()) + 1).reduce(statistics, values, saves=False)
 
 
 def test_the_variance_of_large_close_values(target, random):
@@ -133,21 +135,11 @@ def test_every_thread_count_gives_the_same_bits(target, random, threads):
     (index, nodes), (sources, rows) = (graph_of_degrees(random, DEGREES) for _ in range(2))
     values, weights = random.normal(size=(rows, 15)), random.normal(size=(len(index), 3))
     statistics = [*STATISTICS, Statistic("max"), Statistic("quantile", 1.0)]
-    layout, returns = (
-        target.lay_out(index, nodes),
-        reference.lay_out_returns(target, index, sources, rows),
-    )
-    messages, found = (
-        Messages(layout, target.in_slot_order(sources, layout, rows), values, weights),
-        set(),
-    )
+    graph, found = OnTarget(target, index, nodes, sources, rows), set()
     for count in (1, 2, 7):
         threads(count)
-        results, kept, degrees = target.reduce(statistics, messages, nodes, 0, True)
-        gradients = target.reduce_backward(
-            statistics, results, kept, degrees, returns, values, weights, True, True
-        )
-        arrays = (*results, *gradients, target.softmax(layout, weights))
+        results = graph.reduce(statistics, values, weights)
+        arrays = (*results, *graph.backward(results), graph.softmax(weights))
         found.add(b"".join(array.tobytes() for array in arrays))
     assert len(found) == 1
 

@@ -109,29 +109,18 @@ def rows_in_slot_order(table: Floats, edges: Ids) -> Floats:
     """`table[edges]`. Inside a reducer's loop, these reads would cost three times as much, since
     they and the messages would push each other's pages out of the TLB."""
     ordered = aligned_empty(table.shape, table.dtype)
-    run_ranges(lambda *slots: _move_rows(table, edges, ordered, True, *slots), len(edges), GRAIN)
+    run_ranges(lambda *slots: _take_rows(table, edges, ordered, *slots), len(edges), GRAIN)
     return ordered
 
 
-def rows_in_edge_order(ordered: Floats, edges: Ids) -> Floats:
-    table = aligned_empty(ordered.shape, ordered.dtype)
-    run_ranges(lambda *slots: _move_rows(table, edges, ordered, False, *slots), len(edges), GRAIN)
-    return table
-
-
 @kernel
-def _move_rows(
-    table: Floats, edges: Ids, ordered: Floats, takes: bool, begin: int, end: int
-) -> None:
+def _take_rows(table: Floats, edges: Ids, ordered: Floats, begin: int, end: int) -> None:
     heads, by_edge, by_slot = u64(table.shape[1]), table.reshape(-1), ordered.reshape(-1)
-    if takes and heads == 1:
+    if heads == 1:
         for slot in range(u64(begin), u64(end)):
             by_slot[slot] = by_edge[u64(edges[slot])]
         return
     for slot in range(u64(begin), u64(end)):
         prefetch(by_edge, u64(edges[min(slot + u64(ROWS_AHEAD), u64(end - 1))]) * heads)
         for head in range(heads):
-            if takes:
-                by_slot[slot * heads + head] = by_edge[u64(edges[slot]) * heads + head]
-            else:
-                by_edge[u64(edges[slot]) * heads + head] = by_slot[slot * heads + head]
+            by_slot[slot * heads + head] = by_edge[u64(edges[slot]) * heads + head]

@@ -14,7 +14,7 @@ from ...jit.lanes import Lanes
 from ...jit.vectors import as_type, load, store, where, width_of, zeros, zeros_like
 from ...ordering import Floats, Ids, Numbers
 from .. import ranking
-from ..contract import Kept, Messages, Statistic
+from ..contract import Messages, Saved, Statistic
 from ..ranking import MEDIAN, ORDER_STATISTICS, QUANTILE, TOPK_SUM, TRIMMED_MEAN
 from .selection import (
     MOST_COMPARISONS,
@@ -38,19 +38,21 @@ ranks_in_use = kernel(ranking.ranks_in_use)
 
 
 def select(
-    statistic: Statistic, messages: Messages[Numbers], result: Floats, kept: Kept[Numbers]
+    statistic: Statistic, messages: Messages[Numbers], result: Floats, saved: Saved[Numbers]
 ) -> None:
-    """Write the rows of the nodes that have edges."""
-    values = messages.values
-    width = lane_count(values, messages.weights, STRIP_BYTES)
-    strips, key_type = list_strips(values, messages.weights, width), f"i{values.itemsize}"
-    select_rows = _kernel(ORDER_STATISTICS.index(statistic.kind), len(kept.edges) > 0, width)
+    """Write the rows of the nodes that have edges. Every array has two axes."""
+    width = lane_count(result, messages.weights, STRIP_BYTES)
+    strips, key_type = list_strips(result, messages.weights, width), f"i{result.itemsize}"
+    select_rows = _kernel(ORDER_STATISTICS.index(statistic.kind), saved.low_edge is not None, width)
+    no_edges, no_floats = np.empty((0, 0), messages.sources.dtype), result[:0]
+    edges = tuple(no_edges if each is None else each for each in saved[:2])
+    ends = tuple(no_floats if each is None else each for each in saved[2:])
 
     def run(share: Share) -> None:
         keys, work = aligned_empty((2, max(share.widest, SAMPLE) * width), np.dtype(key_type))
-        select_rows(statistic.setting, messages, strips, share, keys, work, result, kept)
+        select_rows(statistic.setting, messages, strips, share, keys, work, result, edges, ends)
 
-    share_rows(run, messages.layout, len(strips), COST * max(values.shape[1], 8))
+    share_rows(run, messages.layout, len(strips), COST * max(result.shape[1], 8))
 
 
 @inlined
@@ -105,19 +107,18 @@ def _interpolate(low: Lanes, high: Lanes, share: float) -> Lanes:
 
 
 @inlined
-def _put(table: Numbers, plane: int, nodes: Ids, row: int, strip: Strip, lanes: Lanes) -> None:
-    first = plane * table.shape[-2]
-    fetch(table, first + nodes[u64(min(row + ROWS_AHEAD, len(nodes) - 1))], strip)
-    write(table, first + nodes[u64(row)], strip, lanes)
+def _put(table: Numbers, nodes: Ids, row: int, strip: Strip, lanes: Lanes) -> None:
+    fetch(table, nodes[u64(min(row + ROWS_AHEAD, len(nodes) - 1))], strip)
+    write(table, nodes[u64(row)], strip, lanes)
 
 
 @functools.cache
-def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
+def _kernel(rule: int, saves: bool, width: int) -> Callable[..., None]:
     is_median, is_quantile = rule == MEDIAN, rule == QUANTILE
     is_topk, is_trimmed = rule == TOPK_SUM, rule == TRIMMED_MEAN
     is_sum = is_topk or is_trimmed
 
-    @variant(ORDER_STATISTICS[rule], keeps, width)
+    @variant(ORDER_STATISTICS[rule], saves, width)
     def select_rows(
         setting: float,
         messages: Messages[Numbers],
@@ -126,11 +127,12 @@ def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
         keys: Ids,
         work: Ids,
         result: Floats,
-        kept: Kept[Numbers],
+        saved_edges: tuple[Ids, Ids],
+        saved_values: tuple[Floats, Floats],
     ) -> None:
         messages, strips, keys, work = borrow((messages, strips, keys, work))
-        result, kept = borrow((result, kept))
-        (nodes, starts, edges), zero = messages.layout, zeros(messages.values, width)
+        result, saved_edges, saved_values = borrow((result, saved_edges, saved_values))
+        (nodes, starts, edges), zero = messages.layout, zeros(result, width)
         nan = nan_key(keys, zeros_like(keys, zero))
         sample = np.empty(SAMPLE * width, keys.dtype)
         network = np.empty((MOST_COMPARISONS, 2), np.int32)
@@ -151,7 +153,7 @@ def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
                 for slot in range(degree):
                     key = to_key(message_at(messages, start + slot, strip), nan)
                     top = max(top, key)
-                    if keeps or is_sum or degree > NETWORK_LIMIT:
+                    if saves or is_sum or degree > NETWORK_LIMIT:
                         store(keys, slot * width, key)
                     if degree <= NETWORK_LIMIT:
                         store(work, slot * width, key)
@@ -182,17 +184,17 @@ def _kernel(rule: int, keeps: bool, width: int) -> Callable[..., None]:
                     out = from_key(low, nan, zero)
                     if is_quantile:
                         out = _interpolate(out, from_key(high, nan, zero), weight)
-                _put(result, 0, nodes, row, strip, out)
+                _put(result, nodes, row, strip, out)
 
-                if keeps:
+                if saves:
                     edge = _edge_of(keys, edges, start, degree, low, low_rank)
-                    _put(kept.edges, 0, nodes, row, strip, edge)
+                    _put(saved_edges[0], nodes, row, strip, edge)
                     if is_quantile or is_trimmed:
                         edge = _edge_of(keys, edges, start, degree, high, high_rank)
-                        _put(kept.edges, 1, nodes, row, strip, edge)
+                        _put(saved_edges[1], nodes, row, strip, edge)
                     if is_sum:
-                        _put(kept.marks, 0, nodes, row, strip, from_key(low, nan, zero))
+                        _put(saved_values[0], nodes, row, strip, from_key(low, nan, zero))
                     if is_trimmed:
-                        _put(kept.marks, 1, nodes, row, strip, from_key(high, nan, zero))
+                        _put(saved_values[1], nodes, row, strip, from_key(high, nan, zero))
 
     return select_rows

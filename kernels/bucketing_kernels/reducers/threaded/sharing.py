@@ -1,8 +1,6 @@
-"""Sharing a layout out among threads, in two ways that keep the bits independent of their number.
+"""Sharing a layout's rows out among threads, and the arrays for their results.
 
-A fold takes any range of slots, and cuts a *hub*, a node with more than `CHUNK` edges, into chunks
-that are counted from its first slot. Each chunk leaves a partial result, and those are merged in
-order. Any other reducer takes whole rows, and shares a hub by its strips.
+Order statistics and users' loops take whole rows, and share a hub by its strips.
 """
 
 import math
@@ -13,26 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, kernel, u64
+from ...jit.compiling import CACHE_LINE_BYTES, i64, kernel, u64
 from ...jit.threads import run_ranges, run_tasks, task_count
-from ...ordering import Floats, Ids
+from ...ordering import Ids, Numbers
 from ..contract import Layout
+from ..numpy_formulas import stored
 
-CHUNK = 1024
 MIN_SHARE_VALUES = 1 << 20  # Messages times features that repay waking a thread.
-MIN_FEATURES = 8  # Fewer take as long.
 PAGE_BYTES = 4096
 HUGE_PAGE_BYTES = 1 << 21
 MIN_SHARE_BYTES = 1 << 22
-
-
-class Hubs(NamedTuple):
-    """The rows of the hubs, which are the last in use."""
-
-    first_row: int
-    stop_row: int
-    chunks: int
-    """A bound on the numbers that `chunk_number` gives."""
 
 
 class Share(NamedTuple):
@@ -49,41 +37,14 @@ class Share(NamedTuple):
 @kernel
 def row_at(starts: Ids, slot: int) -> int:
     """The row that has this slot or, for the end of the slots, the number of rows in use."""
-    if slot < starts[-1]:
-        return i64(np.searchsorted(starts, slot, side="right") - 1)
-    return i64(np.searchsorted(starts, slot))
-
-
-def find_hubs(layout: Layout[Ids]) -> Hubs:
-    return Hubs(*_find_hubs(layout.starts))
-
-
-@kernel
-def _find_hubs(starts: Ids) -> tuple[int, int, int]:
-    first = stop = row_at(starts, i64(starts[-1]))
-    while first > 0 and starts[first] - starts[first - 1] > CHUNK:
-        first -= 1
-    return first, stop, (starts[stop] - starts[first]) // CHUNK + stop - first
-
-
-@inlined
-def chunk_number(starts: Ids, hubs: Hubs, row: int, first_slot: int) -> int:
-    return i64(first_slot - starts[u64(hubs.first_row)]) // CHUNK + row - hubs.first_row
-
-
-@inlined
-def first_chunk(starts: Ids, slot: int) -> tuple[int, int]:
-    """The row and the first slot of the first chunk that begins at `slot` or later."""
-    row = row_at(starts, slot)
-    first = starts[row] + (slot - starts[row] + CHUNK - 1) // CHUNK * CHUNK
-    if first > slot and first >= starts[row + 1]:
-        return row + 1, i64(starts[row + 1])
-    return row, first
-
-
-def share_slots(work: Callable[[int, int], object], slots: int, features: int) -> None:
-    """Call `work(begin, end)` on ranges that cover the slots."""
-    run_ranges(work, slots, max(MIN_SHARE_VALUES // max(features, MIN_FEATURES), 1))
+    low, high = 0, len(starts) - 1
+    while low < high:  # np.searchsorted takes most of a second to compile.
+        middle = (low + high) // 2
+        if starts[middle + 1] > slot or starts[middle] == starts[-1]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
 
 
 def share_rows(
@@ -137,24 +98,19 @@ def _write_degrees(nodes: Ids, starts: Ids, degrees: Ids) -> None:
             degrees[u64(nodes[row])] = starts[row + u64(1)] - starts[row]
 
 
-def new_result(degrees: Ids, like: Floats, fill: float) -> Floats:
-    """A row for each node, in which those of the nodes without edges are `fill` already.
+def new_result(
+    shape: tuple[int, ...], dtype: np.dtype[Any], idle: Ids | None = None, fill: float = 0
+) -> Numbers:
+    """The `idle` rows are `fill` already.
 
-    Rows are then written in order of degree, so every thread would meet every fresh page, and
-    wait while another clears it. Here each page is first touched by one thread.
+    The others are then written in order of degree, so every thread would meet every fresh page,
+    and wait while another clears it. Here each page is first touched by one thread.
     """
-    result = aligned_empty((len(degrees), like.shape[1]), like.dtype)
-    grain = MIN_SHARE_BYTES // max(like.shape[1] * like.itemsize, 1) + 1
-    run_ranges(lambda *rows: _prepare(degrees, result, float(fill), *rows), len(degrees), grain)
+    result = aligned_empty(shape, dtype)
+    if result.nbytes >= 2 * MIN_SHARE_BYTES:
+        pages = result.reshape(-1)[:: PAGE_BYTES // dtype.itemsize]
+        grain = MIN_SHARE_BYTES // PAGE_BYTES
+        run_ranges(lambda start, stop: np.copyto(pages[start:stop], 0), len(pages), grain)
+    if idle is not None:
+        result[idle] = stored(np.array(fill), dtype) if fill else math.copysign(0, fill)
     return result
-
-
-@kernel
-def _prepare(degrees: Ids, result: Floats, fill: float, start: int, stop: int) -> None:
-    flat, features = result.reshape(-1), result.shape[1]
-    for index in range(start * features, stop * features, PAGE_BYTES // result.itemsize):
-        flat[u64(index)] = fill
-    for node in range(u64(start), u64(stop)):
-        if degrees[node] == 0:
-            for feature in range(u64(features)):
-                result[node, feature] = fill

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, kernel, prefetch, u64
+from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, prefetch, u64
 from ...jit.lanes import Lanes
 from ...jit.vectors import (
-    GROUP,
     as_type,
     item_bytes,
     load,
     load_first,
     store,
     store_first,
+    widen,
     width_of,
 )
 from ...ordering import Floats, Ids, Numbers
@@ -35,19 +35,7 @@ class Strip(NamedTuple):
     features: int
     head: int
     zero: Lanes
-    """Of the values' type."""
-    is_lined_up: bool
-    """Whether it is whole cache lines. Where that is a constant, the loops have less to do."""
-
-
-class Form(NamedTuple):
-    """What a kernel is compiled for."""
-
-    width: int
-    """The lanes, a power of two."""
-    features: int
-    """Those of every strip, or 0 if the kernel looks them up."""
-    is_lined_up: bool
+    """Of the type that is computed in."""
 
 
 def _head_size(values: Floats, weights: Floats | None) -> int:
@@ -75,28 +63,9 @@ def _strip_table(features: int, heads: int, length: int) -> Ids:
     return np.array(table, np.int64).reshape(-1, 3)
 
 
-def equal_strips(values: Floats, weights: Floats | None, most_bytes: int) -> tuple[Ids, Form]:
-    """Strips of one length, where that takes no more of them: a kernel that knows the length reads
-    without masks. Short strips gain too little to have a kernel for each length."""
-    width, head = lane_count(values, weights, most_bytes), _head_size(values, weights)
-    length, left_over = divmod(head, -(-head // width))
-    if left_over or length < min(width, GROUP):
-        return list_strips(values, weights, width), Form(width, 0, False)
-    return list_strips(values, weights, length), Form(width, length, _is_lined_up(values, length))
-
-
-@kernel
-def _is_lined_up(values: Floats, length: int) -> bool:
-    return (i64(values.ctypes.data) | length * values.itemsize) % CACHE_LINE_BYTES == 0
-
-
 @inlined
-def strip_at(
-    strips: Ids, place: int, zero: Lanes, features: int = 0, is_lined_up: bool = False
-) -> Strip:
-    """`features` and `is_lined_up` are those of the kernel's `Form`."""
-    first, own, head = strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2]
-    return Strip(first, features or own, head, zero, is_lined_up)
+def strip_at(strips: Ids, place: int, zero: Lanes) -> Strip:
+    return Strip(strips[u64(place), 0], strips[u64(place), 1], strips[u64(place), 2], zero)
 
 
 @inlined
@@ -124,13 +93,7 @@ def fetch(table: Numbers, row: int, strip: Strip) -> None:
     for feature in range(0, width_of(strip.zero), line):
         if feature < strip.features:
             prefetch(table, offset + feature)
-    if not strip.is_lined_up:
-        prefetch(table, offset + strip.features - 1)
-
-
-@inlined
-def slot_ahead(slots: Ids, slot: int) -> int:
-    return u64(min(slot + AHEAD, len(slots) - 1))
+    prefetch(table, offset + strip.features - 1)
 
 
 @inlined
@@ -143,6 +106,6 @@ def weighted(lanes: Lanes, weights: Floats | None, slot: int, strip: Strip) -> L
 @inlined
 def message_at(messages: Messages[Numbers], slot: int, strip: Strip) -> Lanes:
     values, sources = messages.values, messages.sources
-    fetch(values, sources[slot_ahead(sources, slot)], strip)
-    lanes = read(values, sources[u64(slot)], strip)
+    fetch(values, sources[u64(min(slot + AHEAD, len(sources) - 1))], strip)
+    lanes = widen(read(values, sources[u64(slot)], strip))
     return weighted(lanes, messages.weights, slot, strip)

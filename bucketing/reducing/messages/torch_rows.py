@@ -1,0 +1,270 @@
+"""Lazy rows as tensors."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...arrays.protocols import Array
+from ..connection import Connection
+from ..trees import map_leaves
+from . import views
+from .handlers import PLAIN, follow
+from .recording import Recording, Rows, UnrecordableError, Use
+from .views import Shape
+
+SPELLINGS: dict[str, str] = {
+    **{name: name for name in (*PLAIN, "gelu", "leaky_relu", "elu", "softplus", "masked_fill")},
+    **{name: name for name in ("select", "narrow", "unbind", "detach", "stack", "sum", "mean")},
+    **{name: name for name in ("zeros_like", "ones_like", "full_like")},
+    "add": "add __add__ __radd__",
+    "sub": "sub subtract __sub__",
+    "mul": "mul multiply __mul__ __rmul__",
+    "div": "div divide true_divide __truediv__",
+    "pow": "pow __pow__",
+    "neg": "neg negative __neg__",
+    "abs": "abs absolute __abs__",
+    "reversed sub": "rsub __rsub__",
+    "reversed div": "__rtruediv__",
+    "reversed pow": "__rpow__",
+    "maximum": "maximum max",
+    "minimum": "minimum min",
+    "clamp": "clamp clip",
+    "sigmoid": "sigmoid expit",
+    "lt": "lt less __lt__",
+    "le": "le less_equal __le__",
+    "gt": "gt greater __gt__",
+    "ge": "ge greater_equal __ge__",
+    "eq": "eq __eq__",
+    "ne": "ne not_equal __ne__",
+    "logical_and": "logical_and bitwise_and __and__ __rand__",
+    "logical_or": "logical_or bitwise_or __or__ __ror__",
+    "logical_not": "logical_not bitwise_not __invert__",
+    "cast": "to float double half bfloat16 type_as clone contiguous",
+    "cat": "cat concat concatenate",
+    "reshape": "reshape reshape_as view view_as flatten unflatten squeeze unsqueeze",
+    "expand": "expand expand_as broadcast_to",
+    "permute": "permute transpose swapaxes swapdims movedim moveaxis",
+    "index": "__getitem__",
+    "split": "split split_with_sizes tensor_split chunk",
+}
+"""For each handler, the functions and methods that it stands for."""
+METADATA = "shape ndim dtype device layout is_cuda is_cpu is_sparse is_nested is_meta itemsize"
+QUERIES = "size dim ndimension numel nelement __len__ is_floating_point is_complex element_size"
+FACTORIES = "new_zeros new_ones new_full new_empty new_tensor"
+AUTOGRAD = "grad backward register_hook retain_grad requires_grad_"
+"""They need the real tensor, which formulas that were recorded before would pass by."""
+
+
+class Meaning(NamedTuple):
+    """Of torch's functions of one name. Dynamo cannot guard a dictionary of functions."""
+
+    functions: tuple[object, ...] = ()
+    handler: str = ""
+    in_place: bool = False
+
+
+def _meanings() -> dict[str, Meaning]:
+    changing = [name for name in dir(Tensor) if re.fullmatch(r"[a-z]\w*_", name)]
+    changing += ["__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__"]
+    handlers = dict.fromkeys(changing, "")
+    others = {"query": QUERIES, "factory": FACTORIES, "autograd": AUTOGRAD}
+    for handler, spellings in (SPELLINGS | others).items():
+        for name in spellings.split():
+            handlers |= dict.fromkeys((name, name + "_"), handler)
+    modules = (torch, functional, torch.special, torch.autograd, Tensor)
+    meanings = {
+        name: Meaning(
+            tuple(
+                getattr(module, name) for module in modules if callable(getattr(module, name, 0))
+            ),
+            handler,
+            name in changing,
+        )
+        for name, handler in handlers.items()
+    }
+    getters = tuple(getattr(Tensor, name).__get__ for name in METADATA.split())
+    return meanings | {"__get__": Meaning(getters, "query")}
+
+
+MEANINGS, UNKNOWN = _meanings(), Meaning()
+
+
+def _meaning_of(function: Callable[..., Any]) -> Meaning:
+    meaning = MEANINGS.get(f"{function.__name__}", UNKNOWN)
+    if function is Tensor.where:
+        return Meaning((), "where as method")
+    return meaning if function in meaning.functions else UNKNOWN
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda tensor, *arguments, **options: getattr(tensor, name)(*arguments, **options)
+
+
+class LazyTensor(Tensor):  # type: ignore[misc]
+    """A tensor to `isinstance`, with the shape and the type of its rows."""
+
+    rows: Rows
+
+    # torch writes these methods in Python, and Dynamo finds those only if they are overridden.
+    def split(self, *arguments: Any, **options: Any) -> Any:
+        return _follow(MEANINGS["split"], _method("split"), (self, *arguments), options)
+
+    def unflatten(self, *arguments: Any, **options: Any) -> Any:
+        return _follow(MEANINGS["unflatten"], _method("unflatten"), (self, *arguments), options)
+
+    def norm(self, *arguments: Any, **options: Any) -> Any:
+        return _follow(UNKNOWN, _method("norm"), (self, *arguments), options)
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        types: Sequence[type],
+        arguments: Sequence[Any] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        meaning = _meaning_of(function)
+        if meaning.handler != "query":
+            return _follow(meaning, function, arguments, options or {})
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **(options or {}))
+
+
+def _follow(
+    meaning: Meaning,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+) -> Any:
+    use = Use(function, map_leaves(_rows_of, arguments), map_leaves(_rows_of, options))
+    for rows in use.all_rows():
+        if isinstance(rows.recording, TorchRecording):
+            return map_leaves(rows.recording.wrapped, rows.recording.follow(meaning, use))
+    raise UnrecordableError("a function of torch got lazy rows inside another object")
+
+
+class EagerLazyTensor(LazyTensor):
+    """It has no values, and notices what reaches torch's kernels by another way, such as C++ code.
+    Dynamo cannot make such a tensor."""
+
+    @classmethod
+    def __torch_dispatch__(cls, function: object, *_: object, **__: object) -> None:
+        raise UnrecordableError(f"{function} got lazy rows that have no values")
+
+
+def _rows_of(value: object) -> Any:
+    return value.rows if isinstance(value, LazyTensor) else value
+
+
+def _requires_grad(rows: Rows) -> bool:
+    formulas = views.formulas_in(rows.current()) if rows.message.dtype != torch.bool else []
+    return any(operand.requires_grad for formula in formulas for operand in formula.operands)
+
+
+def _modes() -> tuple[object, ...]:
+    """They differ inside a custom `autograd.Function`, and inside a transform."""
+    if torch.compiler.is_dynamo_compiling():
+        return (torch.is_grad_enabled(),)
+    return torch._C._is_fwd_grad_enabled(), torch._C._functorch.maybe_current_level()
+
+
+class TorchRecording(Recording):
+    def __init__(self, connection: Connection, like: Tensor) -> None:
+        super().__init__(connection, like)
+        self.device, self.modes, self.has_gradients = like.device, _modes(), torch.is_grad_enabled()
+        self.is_eager = self.can_lend = not torch.compiler.is_dynamo_compiling()
+        self._versions: list[tuple[Tensor, int]] = []
+        self._wrappers: list[weakref.ref[LazyTensor]] = []
+
+    def read(self, place: str, array: Any) -> Rows:
+        if self.is_eager and array.is_inference():  # It does not count its changes.
+            self.can_lend = False
+        elif self.is_eager:
+            self._versions.append((array, array._version))
+        return super().read(place, array if self.has_gradients else array.detach())
+
+    def wrap(self, rows: Rows) -> LazyTensor:
+        lazy: LazyTensor
+        if self.is_eager:
+            lazy = Tensor._make_wrapper_subclass(
+                EagerLazyTensor,
+                rows.shape,
+                dtype=rows.message.dtype,
+                device=self.device,
+                requires_grad=_requires_grad(rows),
+            )
+            self._wrappers.append(weakref.ref(lazy))
+        else:  # The compiler drops these values, unless something reads them past our handlers.
+            values: Any = self.connection.build(rows.current())
+            lazy = values.as_subclass(LazyTensor)
+        lazy.rows = rows
+        return lazy
+
+    def unwrap(self, value: object) -> Any:
+        return _rows_of(value)
+
+    def is_plain_array(self, value: Any) -> bool:
+        return bool(
+            isinstance(value, Tensor)
+            and value.device == self.device
+            and value.layout == torch.strided
+            and not (value.is_complex() or value.is_quantized or value.is_nested)
+            and (type(value) in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling())
+        )
+
+    def blank(self, shape: Shape, dtype: Any) -> Tensor:
+        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        if 0 in shape[:1]:
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        return torch.empty((), dtype=dtype, device=self.device).expand(shape)
+
+    def build(self, rows: Rows) -> Array:
+        if torch.is_grad_enabled() == self.has_gradients:
+            return super().build(rows)
+        with torch.set_grad_enabled(self.has_gradients):
+            return super().build(rows)
+
+    def follow(self, meaning: Meaning, use: Use) -> Any:
+        function, first = use.function, use.arguments[0] if use.arguments else None
+        if _modes() != self.modes or meaning.handler == "autograd":
+            raise UnrecordableError("autograd cannot follow lazy rows into this function")
+        if meaning.handler == "factory" and isinstance(first, Rows):
+            blank = self.blank((), first.message.dtype)
+            return Use(function, [blank, *use.arguments[1:]], use.options).on(self.built)
+        name, in_place = meaning.handler, meaning.in_place or use.options.get("inplace", False)
+        if "inplace" in use.options and name:
+            # It is the same to the handler. On an array, the function still changes it.
+            options = {key: value for key, value in use.options.items() if key != "inplace"}
+            use = Use(_with_inplace(function, use.options["inplace"]), use.arguments, options)
+        if "out" in use.options and isinstance(use.options["out"], Rows):
+            raise UnrecordableError("the function writes to lazy rows")
+        is_recorded = torch.is_grad_enabled() == self.has_gradients
+        return follow(self, name if is_recorded else "", use, in_place)
+
+    def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        result = super().run(function, arguments)
+        # What the function has stored becomes the real tensor, while its operands are unchanged.
+        stored = [reference() for reference in self._wrappers]
+        self._wrappers = []
+        for lazy in stored:
+            if lazy is not None:
+                torch.utils.swap_tensors(lazy, lazy.rows.build()[...])
+        return result
+
+    def check_unchanged(self) -> None:
+        if any(array._version != version for array, version in self._versions):
+            raise RuntimeError(
+                "the message function changed values, node_data or edge_data in place, and not "
+                "through its arguments: let it work on a clone"
+            )
+
+
+def _with_inplace(function: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
+    return lambda *arguments, **options: function(*arguments, **options, inplace=inplace)

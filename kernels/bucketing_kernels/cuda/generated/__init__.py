@@ -1,0 +1,1 @@
+"""Kernels for formulas: fixed loops in C++, around leaves that are generated for each."""

@@ -1,0 +1,1 @@
+"""The order statistics on a GPU."""

@@ -1,1 +1,0 @@
-"""The shipped reducers on a GPU. Each `.cu` file opens with how its kernels work."""
