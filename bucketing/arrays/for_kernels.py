@@ -35,7 +35,10 @@ def for_host_kernels(arrays: Sequence[Any], takes_views: bool) -> list[Numbers |
 def _as_numpy(arrays: Sequence[Any]) -> list[Any]:
     if is_torch(arrays[0]):
         with contextlib.suppress(RuntimeError, TypeError):  # As below, in a third of the time.
-            return [None if array is None else array.numpy(force=True) for array in arrays]
+            return [
+                None if each is None else (each.detach() if each.requires_grad else each).numpy()
+                for each in arrays
+            ]
     return [None if array is None else to_host(_as_bits(array)) for array in arrays]
 
 

@@ -48,13 +48,18 @@ class Connection(NamedTuple):
             self.operations, index_arrays, self.num_nodes, num_sources, self.is_real, is_valid
         )
 
+    def evaluation(
+        self, program: str, formula: Formula, numbers: Sequence[float] = (), fill: float = 0.0
+    ) -> Evaluation:
+        """Of a program of the formula, with its numbers unless others are given."""
+        num_nodes = self.num_nodes if self.is_real is None else self.num_nodes + 1
+        numbers = numbers or formula.numbers
+        return Evaluation(program, numbers, formula.shape, num_nodes, self.num_sources, fill)
+
     def run(
         self, program: str, formula: Formula, numbers: Sequence[float] = (), fill: float = 0.0
     ) -> list[Array]:
-        """The outputs of a program of the formula, with its numbers unless others are given."""
-        num_nodes = self.num_nodes if self.is_real is None else self.num_nodes + 1
-        numbers = numbers or formula.numbers
-        evaluation = Evaluation(program, numbers, formula.shape, num_nodes, self.num_sources, fill)
+        evaluation = self.evaluation(program, formula, numbers, fill)
         return self.operations.binding().evaluate(evaluation, self.index_arrays, formula.operands)
 
     def build(self, message: Message) -> Array:

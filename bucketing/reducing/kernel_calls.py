@@ -24,6 +24,7 @@ from bucketing_kernels.reducers.contract import (
 
 from ..arrays.libraries import to_host
 from ..arrays.protocols import Array
+from ..backends import run_on_target
 
 Arrays: TypeAlias = Sequence[Any]
 """Arrays of one library, with `None` for those that are absent."""
@@ -39,8 +40,6 @@ class KernelCall(NamedTuple):
     """From a `Target`, the arrays and the settings."""
     specs: Callable[..., list[Spec]]
     """From the arrays and the settings."""
-    takes_views: bool = False
-    """Whether tables need not be contiguous."""
 
 
 class IndexArrays(NamedTuple):
@@ -291,7 +290,6 @@ EVALUATE = KernelCall(
     "float fill, bool saves",
     _evaluate,
     _evaluate_specs,
-    takes_views=True,
 )
 OPERATORS = (LAY_OUT, LAY_OUT_OFFSETS, RECEIVERS, SOURCES, LAY_OUT_BY_SOURCE, EVALUATE)
 
@@ -305,3 +303,16 @@ RUN_LOOP = KernelCall(
 RUN_LOOP_GRADIENT = KernelCall(
     "run_loop_gradient", "", _run_loop_gradient, lambda arrays, loop: [_like(arrays[1])]
 )
+
+
+def run_kernel(kernel: KernelCall, arrays: Arrays, settings: Sequence[Any]) -> list[Array]:
+    """On the target of the arrays, which are NumPy's, CuPy's or torch's."""
+    if kernel is not EVALUATE:
+        return run_on_target(kernel.run, arrays, settings)
+    # Each array takes a moment to hand over, so the layout that is not walked stays here.
+    unused = (
+        slice(4, INDEX_ARRAYS) if parse(settings[0], settings[-1]).side == "node" else slice(1, 4)
+    )
+    arrays = list(arrays)
+    arrays[unused] = [None] * (unused.stop - unused.start)
+    return run_on_target(kernel.run, arrays, settings, takes_views=True)

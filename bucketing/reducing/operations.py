@@ -105,6 +105,9 @@ class CupyOperations(Operations):
     def is_on_host(self, array: cupy.ndarray) -> bool:
         return False
 
+    def is_beside(self, ids: cupy.ndarray, like: cupy.ndarray) -> bool:
+        return type(ids) is type(like) and ids.data.device_id == like.data.device_id
+
     def indices(self, name: str, ids: cupy.ndarray, like: cupy.ndarray) -> cupy.ndarray:
         if not isinstance(ids, self.xp.ndarray) or ids.device != like.device:
             raise misplaced(name, ids, like)

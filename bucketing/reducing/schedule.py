@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, cast, overload
 
 from ..arrays.ids import IdArray
 from ..arrays.imported import imported
@@ -12,7 +12,7 @@ from ..arrays.protocols import Array, ArrayT, Tree
 from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
 from ..backends import Backend
 from ..engine import DegreeBuckets
-from . import building, moving, storing
+from . import building, moving, repeats, storing
 from .blocks import Capacity, capacity_for, merge_blocks, next_power_of_two, power_of_two_blocks
 from .call_inputs import Inputs, check_inputs
 from .connection import Connection
@@ -65,6 +65,7 @@ class Schedule:
 
     def _hold(self, structure: Structure) -> Schedule:
         self._structure = structure
+        self._repeats: dict[Hashable, repeats.Repeat | None] = {}
         self._flattened: tuple[Any, Any] | None = None
         if imported.jax is not None and not is_dynamo_tracing() and not _IS_PYTREE:
             _register_pytree()
@@ -194,11 +195,23 @@ class Schedule:
         Raises `ValueError` for a shape that does not fit, `TypeError` for arrays of several
         libraries, and `IndexError` for a `gather` on the host that is out of range.
         """
+        key = None
+        is_simple = gather is None and node_data is None and edge_data is None and message is None
+        if is_simple and type(fill) is int and fill == 0 and not is_dynamo_tracing():
+            key = repeats.signature(fn, values, weights)
+            if (repeat := self._repeats.get(key)) is not None:
+                return repeat.run(cast(Array, values), weights)
         inputs = self._inputs(values, gather, weights, node_data, edge_data, message is not None)
         is_list = isinstance(fn, (list, tuple))
         functions: list[Any] = list(fn) if is_list else [fn]  # type: ignore[arg-type]
         with on_device_of(inputs.arrays[0]):
             results = self._apply(functions, inputs, message, plain_number("fill", fill))
+            if key is not None and len(self._repeats) < repeats.MOST_CALLS:
+                is_second = key in self._repeats  # Most schedules are used only once.
+                repeat = (
+                    repeats.repeat_of(functions[0], self._structure, inputs) if is_second else None
+                )
+                self._repeats[key] = repeat
         return results if is_list else results[0]
 
     def _apply(

@@ -183,3 +183,19 @@ def test_a_second_process_compiles_nothing():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(Schedule([1, 0, 1]), np.ones((3, 4)))
+
+
+def test_a_repeated_call_is_checked_again_if_anything_differs(array):
+    schedule = Schedule(array([1, 0, 1])).with_gather(array([2, 0, 1]), 3)
+    x, weights = array(np.float32([[1], [2], [4]])), array(np.float32([1, 2, 3]))
+    for scale in (1, 2, 3, 4):
+        assert schedule.reduce(reducers.sum, x * scale).tolist() == [[scale], [6 * scale]]
+        assert schedule.reduce(reducers.max, x, weights=weights * scale)[1].item() == 6 * scale
+        assert (
+            schedule.reduce(reducers.sum, x, weights=array([1, 0, scale]))[1].item()
+            == 4 + 2 * scale
+        )
+    with pytest.raises(ValueError, match="3 sources"):
+        schedule.reduce(reducers.sum, x[:2])
+    with pytest.raises(ValueError, match="3 edges"):
+        schedule.reduce(reducers.max, x, weights=weights[:2])

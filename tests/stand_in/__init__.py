@@ -4,6 +4,7 @@ cuda_api.cpp takes the place of NVIDIA's driver and runtime, and interprets the 
 docs/development.md says what that shows, and what it cannot see.
 """
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -95,6 +96,16 @@ def take_log():
 def take_costs():
     kinds = [event.kind for event in take_log()]
     return Costs(*map(kinds.count, ("launch", "allocation", "wait")))
+
+
+@contextlib.contextmanager
+def kernels_skipped():
+    """Launches return at once, as on a GPU, so that the host's work can be timed."""
+    install().skip_kernels(True)
+    try:
+        yield
+    finally:
+        install().skip_kernels(False)
 
 
 def map_host_memory(address, size):

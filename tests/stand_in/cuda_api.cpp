@@ -83,6 +83,8 @@ void copy(u64 target, u64 source, u64 length) {
   if (length) memmove(bytes_at(target, length), bytes_at(source, length), length);
 }
 
+bool skips_kernels;
+
 int launch(Kernel* kernel, const LaunchConfig& config, void** arguments, bool is_cooperative) {
   return locked([&] {
     const auto& [grid, block, shared_bytes, stream] = config;
@@ -92,6 +94,7 @@ int launch(Kernel* kernel, const LaunchConfig& config, void** arguments, bool is
     if (s32(grid[0]) < 1 || block[0] < 1 || block[0] > kernel->max_threads)
       fail(INVALID_VALUE, "%s cannot have %u blocks of %u threads", kernel->name.c_str(), grid[0],
            block[0]);
+    if (skips_kernels) return;
     record("launch", stream, kernel->name);
     for (Variable& variable : kernel->variables) {
       if (variable.is_dynamic) variable.offset = kernel->shared_size, variable.size = shared_bytes;
@@ -114,6 +117,9 @@ extern "C" {
 
 // It is called without the lock, since it takes Python's.
 const char* (*find_listing)(const char* ptx, const char* kernel);
+
+// To time the host alone: kernels and fills are neither logged nor run.
+void skip_kernels(bool skips) { skips_kernels = skips; }
 
 const char* take_log() {
   static thread_local std::string taken;
@@ -197,6 +203,7 @@ int cudaMemcpyAsync(u64 target, u64 source, u64 length, int, Stream stream) {
 }
 
 int cudaMemsetAsync(u64 address, int byte, u64 length, Stream stream) {
+  if (skips_kernels) return SUCCESS;
   return locked([&] {
     memset(global_memory.bytes_at(address, length), byte, length);
     record("launch", stream, "memset");

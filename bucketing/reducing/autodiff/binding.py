@@ -8,7 +8,15 @@ from bucketing_kernels.reducers.contract import Loop
 
 from ...arrays.protocols import Array
 from ...backends import run_on_target
-from ..kernel_calls import EVALUATE, RUN_LOOP, Arrays, Evaluation, IndexArrays, KernelCall
+from ..kernel_calls import (
+    EVALUATE,
+    RUN_LOOP,
+    Arrays,
+    Evaluation,
+    IndexArrays,
+    KernelCall,
+    run_kernel,
+)
 
 
 class UserLoop(NamedTuple):
@@ -45,7 +53,7 @@ class UserLoop(NamedTuple):
 
 class Binding:
     def call(self, kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
-        return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
+        return run_kernel(kernel, arrays, settings)
 
     def is_tracing(self, ids: Array) -> bool:
         """Whether a program is being recorded that must hold for other ids too."""

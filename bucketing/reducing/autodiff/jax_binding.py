@@ -17,7 +17,6 @@ from bucketing_kernels.reducers.contract import Target
 from ...arrays.libraries import as_cupy, is_on_cuda, restore, to_host
 from ...arrays.protocols import Array
 from ...arrays.versions import require_recent
-from ...backends import run_on_target
 from ..kernel_calls import (
     EVALUATE,
     RUN_LOOP,
@@ -27,6 +26,7 @@ from ..kernel_calls import (
     IndexArrays,
     KernelCall,
     out_of_range,
+    run_kernel,
 )
 from .binding import Binding, UserLoop
 from .gradients import Differentiation, OperandSpec
@@ -77,7 +77,7 @@ def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
         if is_on_cuda(like):  # On JAX's stream, so that it reuses no memory too early.
             return _call_back(kernel, arrays, settings)
         views = [None if array is None else np.asarray(array) for array in arrays]
-        return restore(run_on_target(kernel.run, views, settings), like)
+        return restore(run_kernel(kernel, views, settings), like)
 
 
 def _call_back(kernel: KernelCall, arrays: Arrays, settings: tuple[Any, ...]) -> list[Array]:
@@ -116,7 +116,7 @@ class _Callback:
 
     def _run(self, xp: Any, outputs: list[Any], buffers: tuple[Any, ...]) -> None:
         arrays = [None if buffer is None else xp.asarray(buffer) for buffer in buffers]
-        results = run_on_target(self.kernel.run, arrays, self.settings)
+        results = run_kernel(self.kernel, arrays, self.settings)
         for output, result in zip(outputs, results, strict=True):
             xp.asarray(output)[...] = result
 

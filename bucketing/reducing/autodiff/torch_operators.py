@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from ...arrays.versions import require_recent
-from ...backends import run_on_target
-from ..kernel_calls import OPERATORS, Arrays, KernelCall
+from ..kernel_calls import OPERATORS, Arrays, KernelCall, run_kernel
 
 require_recent(torch)
 
@@ -46,7 +45,7 @@ def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
     ):
         with torch._C._AutoDispatchBelowAutograd():
             return list(operator_of(kernel)(list(arrays), *settings))
-    return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
+    return run_kernel(kernel, arrays, settings)
 
 
 def call_for_each(
@@ -63,7 +62,7 @@ def call_for_each(
 
 def _register(kernel: KernelCall) -> None:
     def run(arrays: Arrays, *settings: Any) -> list[Any]:
-        return run_on_target(kernel.run, arrays, settings, "auto", kernel.takes_views)
+        return run_kernel(kernel, arrays, settings)
 
     def fake(arrays: Arrays, *settings: Any) -> list[torch.Tensor]:
         return [

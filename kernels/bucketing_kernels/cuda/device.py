@@ -5,7 +5,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any, Protocol, Self, TypeAlias, cast
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -149,7 +149,8 @@ class CupyDevice:
     def adopt(self, array: Any, keeps_strides: bool = False) -> DeviceArray:
         is_here = isinstance(array, self.cupy.ndarray) and array.data.device_id == self.index
         if is_here and (keeps_strides or array.flags.c_contiguous):
-            return cast(DeviceArray, array)
+            ready: DeviceArray = array
+            return ready
         with self.cupy.cuda.Device(self.index):
             is_foreign = not isinstance(array, np.ndarray | self.cupy.ndarray)
             if is_foreign and hasattr(array, "__dlpack__"):
@@ -174,7 +175,7 @@ class CupyDevice:
         return self._stream.ptr
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        array: DeviceArray = self.cupy.empty(shape, dtype)
+        array: DeviceArray = self.cupy.ndarray(shape, dtype)
         return array
 
     def address(self, array: Any) -> int:

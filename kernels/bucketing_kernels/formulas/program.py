@@ -77,6 +77,12 @@ class Program:
         )
         folds = {output.how for output in self.outputs if output.place != "edge"}
         self.has_folds = bool(folds)
+        self.filled = [
+            at
+            for at, output in enumerate(self.outputs[: self.asked])
+            if output.place != "edge" and output.how not in ("top", "sumexp")
+        ]
+        """The outputs whose rows without edges are read. The others are read only by edges."""
         self.degrees_at = next((each["degree"] for each in self.saved if "degree" in each), None)
         """The position of the degrees among the outputs."""
         self.has_order_statistics = any(FOLDS[name].is_order_statistic for name in folds)

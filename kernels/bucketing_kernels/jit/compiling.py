@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .caching import cache_on_disk
@@ -65,17 +66,20 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
 
 
-def _prefetch(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        declared = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], declared)
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        for_reading, into_every_level, of_data = word(0), word(3), word(1)
-        builder.call(function, [address, for_reading, into_every_level, of_data])
+def _prefetch_with(locality: int) -> Any:
+    def typer(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+            pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+            declared = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+            function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], declared)
+            address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+            for_reading, of_data = word(0), word(1)
+            builder.call(function, [address, for_reading, word(locality), of_data])
 
-    return numba.void(array, index), generate
+        return numba.void(array, index), generate
+
+    return intrinsic(typer)
 
 
 def _load_word(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
@@ -85,6 +89,17 @@ def _load_word(_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
         return builder.load(address, align=1)
 
     return numba.uint64(array, index), generate
+
+
+def _copy_bytes(_context: Any, target: Any, index: Any, source: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into = context.make_array(target)(context, builder, arguments[0])
+        copied = context.make_array(source)(context, builder, arguments[2])
+        cgutils.raw_memcpy(
+            builder, builder.gep(into.data, [arguments[1]]), copied.data, copied.nitems, 1
+        )
+
+    return numba.void(target, index, source), generate
 
 
 def _trailing_zeros(_context: Any, word: Any) -> tuple[Any, Any]:
@@ -116,7 +131,9 @@ def _borrow(_context: Any, arrays: Any) -> tuple[Any, Any]:
 borrow: Callable[[Borrowed], Borrowed] = intrinsic(_borrow)
 """A view of an array, or of those in a tuple, that is not reference-counted, which is slow."""
 trailing_zeros = intrinsic(_trailing_zeros)
-prefetch = intrinsic(_prefetch)
+prefetch = _prefetch_with(3)
+prefetch_far = _prefetch_with(2)  # The second level of cache can wait for more lines at once.
+copy_bytes = intrinsic(_copy_bytes)  # A whole byte array, to an index of another.
 load_word = intrinsic(_load_word)  # Eight bytes from any index of a byte array.
 
 

@@ -32,7 +32,9 @@ class Team:
         runtime = ctypes.CDLL(library)
         self._start, self._end = runtime.GOMP_parallel_start, runtime.GOMP_parallel_end
         self._start.argtypes = (Helper, ctypes.py_object, ctypes.c_uint)
-        self._start.restype = self._end.restype = None
+        self._parallel = runtime.GOMP_parallel
+        self._parallel.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+        self._start.restype = self._end.restype = self._parallel.restype = None
         self._pause, self._size, self._has_run = runtime.omp_pause_resource_all, size, False
         os.register_at_fork(before=self._end_threads)
 
@@ -68,6 +70,11 @@ class Team:
             self._end()
         if errors:
             raise errors[0]
+
+    def run_native(self, function: int, argument: int) -> None:
+        """Call a C function on every thread, none of which then needs the GIL."""
+        self._has_run = True
+        self._parallel(function, argument, self._size(), 0)
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from itertools import cycle, pairwise
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .openmp import Team
 
@@ -27,11 +27,18 @@ Result = TypeVar("Result")
 THREADS_VARIABLE = "BUCKETING_NUM_THREADS"
 MAX_THREADS = 1024
 TASKS_PER_THREAD = 4  # Enough that a slow core or a heavy task does not hold up the rest.
+POOL_GRAIN = 1 << 20  # Values of a sum that repay waking a thread.
+TEAM_GRAIN = 1 << 17  # Another library's threads are awake already.
 CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 _chosen_threads: int | None = None
 lent_team: ContextVar[Team | None] = ContextVar("lent_team", default=None)
 """Another library's threads, for a call on its arrays."""
+
+
+class NativeFunction(Protocol):
+    address: int
+    call: Callable[[int], None]
 
 
 def set_num_threads(count: int | None) -> None:
@@ -141,6 +148,20 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
     else:
         _run_on_pool(lead, help_out, busy)
     return results
+
+
+def run_native(function: NativeFunction, argument: int, work: int) -> None:
+    """Call it on as many threads as repay that many values of a sum. The calls share out the work
+    among themselves, so any one of them would do it all."""
+    team = lent_team.get()
+    threads = get_num_threads() if work >= 2 * (TEAM_GRAIN if team else POOL_GRAIN) else 1
+    if threads > 1 and team is not None and team.can_replace(threads):
+        team.run_native(function.address, argument)
+    elif (busy := min(threads, work // POOL_GRAIN)) > 1:
+        call = functools.partial(function.call, argument)
+        _run_on_pool(call, call, busy)
+    else:
+        function.call(argument)
 
 
 def _run_on_pool(lead: Callable[[], None], help_out: Callable[[], None], busy: int) -> None:

@@ -15,6 +15,7 @@ from .loops import KernelWriter
 KERNELS_KEPT = 256
 """The code of those that were used longest ago is freed."""
 WIDEST_STRIP_BYTES = 256
+FEWEST_FEATURES = 16  # Fewer take as long.
 FUNCTION_COST = 25  # In instructions.
 MOST_INSTRUCTIONS = 1200
 """In the loop over the edges. A longer formula takes narrower strips, which compile sooner."""
@@ -43,23 +44,21 @@ class Function:
         parsed = binding.parse_assembly(str(module), binding.create_context())
         self._engine = binding.create_mcjit_compiler(parsed, machine)
         self._engine.finalize_object()
-        first = module.functions[0]
-        numbers = [ctypes.c_int64] * (len(first.args) - 1)
-        address = self._engine.get_function_address(first.name)
-        self.call: Callable[..., None] = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *numbers)(address)
+        self.address: int = self._engine.get_function_address(module.functions[0].name)
+        self.call: Callable[[int], None] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
 
 
 class CompiledKernel:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._lanes = plan, _most_lanes(plan)
-        writer = KernelWriter(plan, self._lanes)
+        self.slot_work = max(plan.features, FEWEST_FEATURES) * max(_cost(plan) // 8, 1)
+        """The time for an edge, in values of a plain sum."""
+        self._writer = functools.partial(KernelWriter, plan, _most_lanes(plan), self.slot_work)
+        writer = self._writer()
         self.walk, self.chunk_bytes = Function(writer.walk()), writer.chunk_bytes
-        self.weight = max(_cost(plan) // 8, 1)
-        """The time for one value, against that of a plain sum."""
 
     @functools.cached_property
     def merge_hubs(self) -> Function:
-        return Function(KernelWriter(self._plan, self._lanes).merge_hubs())
+        return Function(self._writer().merge_hubs())
 
 
 compiled = functools.lru_cache(KERNELS_KEPT)(CompiledKernel)

@@ -1,10 +1,14 @@
-"""The two functions of a kernel.
+"""The two functions of a kernel. Each takes the address of a job.
 
-`walk(job, row, first, end)` takes the chunks that begin from slot `first`, in that row, to below
-`end`. A row is one chunk unless it is a *hub*, with at least twice `CHUNK` edges. A hub's chunks
-have that length, and the last takes the rest too. Each leaves its state in the job's scratch, and
-`merge_hubs(job, last_row)` merges those in order. So the bits do not depend on how the slots are
-shared among threads.
+Any number of threads call `walk`, and claim *shares* of the slots until none is left. A share has
+the chunks that begin in it. A row is one chunk unless it is a *hub*, with at least twice `CHUNK`
+edges. A hub's chunks have that length, and the last takes the rest too. Each leaves its state in
+the job's scratch, and `merge_hubs` then merges those in order. So the bits do not depend on which
+thread took what.
+
+In the job, an array is the `id` of NumPy's object, since asking for its address takes longer than
+a small kernel does. Two last words are zero at first: one counts the shares that are claimed, and
+the other is set if there is a hub.
 """
 
 import math
@@ -19,16 +23,22 @@ from . import functions
 from .tables import COMPUTED, Strip, TableStrip, load, store
 from .vectors import DOUBLE, INT, LONG, Value, Vector, choose, count_to, repeat
 
-CHUNK = 512
-SLOTS_AHEAD = 16
+CHUNK = 512  # A power of two.
+SLOTS_AHEAD = 48
 """Between asking for an edge's rows and using them."""
-ROWS_AHEAD = 4
+ROWS_AHEAD = 12
 """The same for the rows of a node."""
+SHARE_VALUES = 1 << 15
+MOST_SHARES = 1024
+DATA_OFFSET = object.__basicsize__
+"""Of the first field of NumPy's `PyArrayObject`, which is the address of its items."""
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
 class KernelWriter:
-    def __init__(self, plan: Plan, most_lanes: int) -> None:
+    def __init__(self, plan: Plan, most_lanes: int, slot_work: int) -> None:
+        """`slot_work` is the time for an edge, in values of a plain sum."""
+        self.least_share = max(SHARE_VALUES // slot_work, 1)
         self.plan, self.kernel = plan, plan.kernel
         self.tables = (*self.kernel.operands, *self.kernel.maps, *self.kernel.folds)
         width = plan.sizes[-1]
@@ -41,7 +51,30 @@ class KernelWriter:
         """The scratch for each `CHUNK` slots."""
 
     def walk(self) -> ir.Module:
-        row, first, end = self._begin("walk", 3)
+        self._begin("walk")
+        builder, slots = self.builder, self.header["slots"]
+        least = LONG(self.least_share)
+        share = builder.udiv(slots, LONG(MOST_SHARES))
+        share = builder.select(builder.icmp_signed(">", share, least), share, least)
+
+        def take_share() -> tuple[Value, list[Value]]:
+            begin = builder.mul(
+                builder.atomic_rmw("add", self.claimed, LONG(1), "monotonic"), share
+            )
+            is_left = builder.icmp_signed("<", begin, slots)
+            with builder.if_then(is_left):
+                end = builder.add(begin, share)
+                end = builder.select(builder.icmp_signed("<", end, slots), end, slots)
+                row, first = self._first_chunk(begin)
+                with builder.if_then(builder.icmp_signed("<", first, end)):
+                    self._take_chunks(row, first, end)
+            return is_left, []
+
+        repeat(builder, [], take_share)
+        builder.ret_void()
+        return builder.module
+
+    def _take_chunks(self, row: Value, first: Value, end: Value) -> None:
         builder = self.builder
 
         def take_chunk(row: Value, first: Value) -> tuple[Value, list[Value]]:
@@ -60,6 +93,7 @@ class KernelWriter:
                     with builder.if_else(is_hub) as (hub, light):
                         with hub:
                             self._store_state(first, strip, state)
+                            builder.store_atomic(LONG(1), self.has_hubs, "monotonic", 8)
                         with light:
                             self._finish(tables, node, degree, state)
 
@@ -69,13 +103,12 @@ class KernelWriter:
             return builder.icmp_signed("<", stop, end), [next_row, stop]
 
         repeat(builder, [row, first], take_chunk)
-        builder.ret_void()
-        return builder.module
 
     def merge_hubs(self) -> ir.Module:
         """The hubs are the last rows in use, and there is at least one."""
-        (last_row,) = self._begin("merge_hubs", 1)
+        self._begin("merge_hubs")
         builder = self.builder
+        last_row = self._row_with(builder.sub(self.header["slots"], LONG(1)))
 
         def merge_hub(row: Value) -> tuple[Value, list[Value]]:
             start, row_stop = self._slots_of(row)
@@ -103,19 +136,53 @@ class KernelWriter:
         builder.ret_void()
         return builder.module
 
-    def _begin(self, name: str, count: int) -> Sequence[Value]:
-        """Starts a function, reads its job, and returns its further arguments."""
-        signature = ir.FunctionType(ir.VoidType(), [LONG.as_pointer(), *[LONG] * count])
-        function = ir.Function(ir.Module(), signature, name)
+    def _begin(self, name: str) -> None:
+        """Starts a function, and reads its job."""
+        function = ir.Function(
+            ir.Module(), ir.FunctionType(ir.VoidType(), [LONG.as_pointer()]), name
+        )
         self.builder = builder = ir.IRBuilder(function.append_basic_block())
-        job, *arguments = function.args
         first_number = len(HEADER) + len(self.tables)
-        places = range(first_number + self.kernel.number_count)
-        words = [builder.load(builder.gep(job, [LONG(at)])) for at in places]
+        places = range(first_number + self.kernel.number_count + 2)
+        *addresses, self.claimed, self.has_hubs = [
+            builder.gep(function.args[0], [LONG(at)]) for at in places
+        ]
+        words = list(map(builder.load, addresses))
+
+        def items(array: Value) -> Value:
+            return load(builder, builder.add(array, LONG(DATA_OFFSET)), LONG)
+
         self.header = dict(zip(HEADER, words, strict=False))
-        self.addresses = words[len(HEADER) : first_number]
+        for array in ("nodes", "starts", "edges", "others", "scratch"):
+            self.header[array] = items(self.header[array])
+        self.addresses = list(map(items, words[len(HEADER) : first_number]))
         self.numbers = [builder.bitcast(word, DOUBLE) for word in words[first_number:]]
-        return list(arguments)
+
+    def _row_with(self, slot: Value) -> Value:
+        builder = self.builder
+
+        def halve(low: Value, high: Value) -> tuple[Value, list[Value]]:
+            middle = builder.lshr(builder.add(low, high), LONG(1))
+            is_later = builder.icmp_signed("<=", self._id("starts", middle), slot)
+            low, high = (
+                builder.select(is_later, middle, low),
+                builder.select(is_later, high, middle),
+            )
+            return builder.icmp_signed(">", builder.sub(high, low), LONG(1)), [low, high]
+
+        return repeat(builder, [LONG(0), self.header["rows"]], halve)[0]
+
+    def _first_chunk(self, slot: Value) -> tuple[Value, Value]:
+        """The row and the first slot of the first chunk that begins at `slot` or later."""
+        builder, row = self.builder, self._row_with(slot)
+        start, stop = self._slots_of(row)
+        first = builder.add(slot, builder.and_(builder.sub(start, slot), LONG(CHUNK - 1)))
+        is_chunk = builder.or_(
+            builder.icmp_signed("==", first, start),
+            builder.icmp_signed(">=", builder.sub(stop, first), LONG(CHUNK)),
+        )
+        next_row = builder.add(row, LONG(1))
+        return builder.select(is_chunk, row, next_row), builder.select(is_chunk, first, stop)
 
     def _id(self, array: str, at: Value) -> Value:
         builder, kind = self.builder, COMPUTED[self.kernel.index_dtype]

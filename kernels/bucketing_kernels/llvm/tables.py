@@ -73,12 +73,13 @@ class TableStrip:
         return builder.add(in_row, LONG(offset)) if offset else in_row
 
     def prefetch(self, row: Value) -> None:
+        """Into the second level of cache, which can wait for more lines at once than the first."""
         last = (self.features - 1) * self.strides[-1]
         step = max(CACHE_LINE_BYTES, abs(self.strides[-1]))
         for offset in (*range(min(last, 0), max(last, 0), step), max(last, 0)):
             address = self.builder.inttoptr(self._address(row, offset), BYTE.as_pointer())
-            for_reading, into_every_level, of_data = INT(0), INT(3), INT(1)
-            settings = (for_reading, into_every_level, of_data)
+            for_reading, into_level_two, of_data = INT(0), INT(2), INT(1)
+            settings = (for_reading, into_level_two, of_data)
             call(self.builder, "llvm.prefetch.p0i8", ir.VoidType(), address, *settings)
 
     def read(self, row: Value) -> Vector:

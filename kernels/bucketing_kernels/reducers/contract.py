@@ -65,7 +65,7 @@ class Call(NamedTuple, Generic[ArrayT]):
     rows: int
     """Those of a fold's result."""
     fill: float
-    """For the rows without edges. What is saved for them has no meaning."""
+    """For the rows without edges, in the outputs that the program has `filled`."""
 
 
 class Messages(NamedTuple, Generic[ArrayT]):

@@ -54,6 +54,11 @@ def test_the_reducers_are_clean_under_the_sanitizers():
     assert finished.returncode == 0, finished.stderr
 
 
+def test_generated_kernels_are_clean_under_the_sanitizers():
+    finished = run("exercise_formulas(device)", sanitize=True)
+    assert finished.returncode == 0, finished.stderr
+
+
 def test_the_sanitizers_reach_every_kernel(use_device):
     device = use_device(EmulatedDevice())
     sanitized.exercise_the_scheduler(device)

@@ -130,7 +130,7 @@ def test_empty_arrays(target, edges, num_nodes, features):
 
 
 def test_values_that_are_not_aligned(target, cupy, monkeypatch, random):
-    def adopt_after_one_item(array):
+    def adopt_after_one_item(array, keeps_strides=False):
         if isinstance(array, cupy.ndarray):
             return array
         shifted = cupy.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)

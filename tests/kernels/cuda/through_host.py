@@ -2,6 +2,7 @@
 
 import operator
 
+from bucketing.arrays.for_kernels import has_rows_apart
 from bucketing.arrays.libraries import to_host
 from bucketing_kernels.cuda.target import CudaTarget
 
@@ -21,10 +22,13 @@ class ThroughHost:
 
     def __getattr__(self, name):
         def call(*arguments):
-            result = self.run(name, map_arrays(self.device.adopt, arguments))
+            result = self.run(name, map_arrays(self.adopt, arguments))
             return map_arrays(to_host, result)
 
         return call
+
+    def adopt(self, array):
+        return self.device.adopt(array, has_rows_apart(array))
 
     def run(self, name, arguments):
         with self.device.current():

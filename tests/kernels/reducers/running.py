@@ -15,6 +15,12 @@ from bucketing.reducing.messages.formula import Formula
 from bucketing_kernels.formulas.program import parse
 
 
+def share_small_kernels(monkeypatch):
+    monkeypatch.setattr("bucketing_kernels.jit.threads.POOL_GRAIN", 2000)
+    monkeypatch.setattr("bucketing_kernels.jit.threads.TEAM_GRAIN", 2000)
+    monkeypatch.setattr("bucketing_kernels.llvm.loops.SHARE_VALUES", 3000)
+
+
 class OnTarget:
     """One graph. Each forward pass that saves is remembered for one backward pass, last first."""
 

@@ -18,7 +18,7 @@ from ... import cases
 from ...processes import run_code
 from . import reference
 from .reference import STATISTICS, awkward_values, check_reduce, graph_of_degrees
-from .running import OnTarget
+from .running import OnTarget, share_small_kernels
 
 THRESHOLDS = (SAMPLE, NETWORK_LIMIT, 2 * CHUNK, 3 * CHUNK)
 DEGREES = [*range(1, 19), *(size + step for size in THRESHOLDS for step in (-1, 0, 1)), 5000]
@@ -27,6 +27,7 @@ DEGREES = [*range(1, 19), *(size + step for size in THRESHOLDS for step in (-1, 
 @pytest.fixture(params=[NumpyTarget(), CpuTarget()], ids=["numpy", "numba"])
 def target(request, monkeypatch, threads):
     monkeypatch.setattr(sharing, "MIN_SHARE_VALUES", 2000)
+    share_small_kernels(monkeypatch)
     monkeypatch.setattr(numpy_formulas, "MAILBOX_VALUES", 30_000)
     threads(3)
     return request.param

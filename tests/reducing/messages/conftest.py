@@ -5,6 +5,8 @@ from bucketing.reducing import kernel_calls
 from bucketing_kernels.reducers.contract import Call
 from bucketing_kernels.reducers.threaded import sharing
 
+from ...kernels.reducers.running import share_small_kernels
+
 
 @pytest.fixture(params=["numba", "numpy", pytest.param("cuda", marks=pytest.mark.stand_in)])
 def target(request, monkeypatch, threads):
@@ -15,6 +17,7 @@ def target(request, monkeypatch, threads):
     else:
         monkeypatch.setattr(backends, "host_backend", lambda: request.param)
         monkeypatch.setattr(sharing, "MIN_SHARE_VALUES", 2000)
+        share_small_kernels(monkeypatch)
         threads(3)
     return request.param
 

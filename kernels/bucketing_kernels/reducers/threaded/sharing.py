@@ -3,6 +3,7 @@
 Order statistics and users' loops take whole rows, and share a hub by its strips.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...jit.compiling import CACHE_LINE_BYTES, i64, kernel, u64
+from ...jit.compiling import CACHE_LINE_BYTES, copy_bytes, i64, kernel, u64
 from ...jit.threads import run_ranges, run_tasks, task_count
 from ...ordering import Ids, Numbers
 from ..contract import Layout
@@ -21,6 +22,8 @@ MIN_SHARE_VALUES = 1 << 20  # Messages times features that repay waking a thread
 PAGE_BYTES = 4096
 HUGE_PAGE_BYTES = 1 << 21
 MIN_SHARE_BYTES = 1 << 22
+BYTE = np.dtype(np.uint8)
+NO_DEGREES = np.empty(0, np.int32)
 
 
 class Share(NamedTuple):
@@ -99,18 +102,40 @@ def _write_degrees(nodes: Ids, starts: Ids, degrees: Ids) -> None:
 
 
 def new_result(
-    shape: tuple[int, ...], dtype: np.dtype[Any], idle: Ids | None = None, fill: float = 0
+    shape: tuple[int, ...], dtype: np.dtype[Any], degrees: Ids | None = None, fill: float = 0
 ) -> Numbers:
-    """The `idle` rows are `fill` already.
+    """With `degrees`, the rows without edges are `fill` already.
 
     The others are then written in order of degree, so every thread would meet every fresh page,
     and wait while another clears it. Here each page is first touched by one thread.
     """
     result = aligned_empty(shape, dtype)
-    if result.nbytes >= 2 * MIN_SHARE_BYTES:
-        pages = result.reshape(-1)[:: PAGE_BYTES // dtype.itemsize]
-        grain = MIN_SHARE_BYTES // PAGE_BYTES
-        run_ranges(lambda start, stop: np.copyto(pages[start:stop], 0), len(pages), grain)
-    if idle is not None:
-        result[idle] = stored(np.array(fill), dtype) if fill else math.copysign(0, fill)
+    if (size := result.nbytes) and (degrees is not None or size >= 2 * MIN_SHARE_BYTES):
+        count, row_bytes = shape[0], size // shape[0]
+        arguments = (
+            np.ndarray(size, BYTE, result),
+            NO_DEGREES if degrees is None else degrees,
+            _blank_row(repr(fill), dtype, row_bytes),
+        )
+        run_ranges(functools.partial(_prepare, *arguments), count, MIN_SHARE_BYTES // row_bytes + 1)
     return result
+
+
+@functools.lru_cache(maxsize=64)
+def _blank_row(fill: str, dtype: np.dtype[Any], size: int) -> NDArray[np.uint8]:
+    """Its key is text, in which -0.0 is not 0.0."""
+    value = stored(np.array(float(fill)), dtype)
+    return np.full(size // dtype.itemsize, value).view(BYTE)
+
+
+@kernel
+def _prepare(
+    flat: NDArray[np.uint8], degrees: Ids, blank: NDArray[np.uint8], start: int, stop: int
+) -> None:
+    """On bytes, so that it is compiled once for every type."""
+    size = len(blank)
+    for index in range(start * size, stop * size, PAGE_BYTES):
+        flat[u64(index)] = 0
+    for row in range(u64(start), u64(min(stop, len(degrees)))):
+        if degrees[row] == 0:
+            copy_bytes(flat, i64(row) * size, blank)

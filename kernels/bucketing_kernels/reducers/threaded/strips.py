@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, prefetch, u64
+from ...jit.compiling import CACHE_LINE_BYTES, i64, inlined, prefetch_far, u64
 from ...jit.lanes import Lanes
 from ...jit.vectors import (
     as_type,
@@ -24,7 +24,7 @@ from ...jit.vectors import (
 from ...ordering import Floats, Ids, Numbers
 from ..contract import Messages
 
-AHEAD = 16
+AHEAD = 24
 """Slots between asking for a message and using it."""
 ROWS_AHEAD = 4
 """Rows between asking for a row of a result and writing it."""
@@ -92,8 +92,8 @@ def fetch(table: Numbers, row: int, strip: Strip) -> None:
     offset, line = i64(row) * table.shape[-1] + strip.first, CACHE_LINE_BYTES // item_bytes(table)
     for feature in range(0, width_of(strip.zero), line):
         if feature < strip.features:
-            prefetch(table, offset + feature)
-    prefetch(table, offset + strip.features - 1)
+            prefetch_far(table, offset + feature)
+    prefetch_far(table, offset + strip.features - 1)
 
 
 @inlined

@@ -63,8 +63,8 @@ rewriting.register(rewriting.Compiler(ir, errors, rewrites, _overload), REPLACEM
 
 
 def run_loop(loop: Loop, messages: Messages[Numbers], num_nodes: int, fill: float) -> Floats:
-    values, idle = messages.values, np.flatnonzero(node_degrees(messages.layout, num_nodes) == 0)
-    result = new_result((num_nodes, values.shape[1]), values.dtype, idle, fill)
+    values, degrees = messages.values, node_degrees(messages.layout, num_nodes)
+    result = new_result((num_nodes, values.shape[1]), values.dtype, degrees, fill)
     _run(loop, messages, result, None)
     return result
 
