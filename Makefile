@@ -39,7 +39,7 @@ packages: .venv/installed-dev
 	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench layers aggregating shapes interfaces cpu building reducing lstm-memory \
+	$(BIN)/python -m bench layers aggregating messages first-calls shapes interfaces cpu building reducing lstm-memory \
 		reading layouts startup commands computation distributed scaling \
 		--chart docs/speed.png --tables docs/tables.md
 
