@@ -245,11 +245,13 @@ def _explained(
     except FaultError as error:
         fault = error
     start, stop = to_host(messages.layout.starts[fault.row : fault.row + 2]).tolist()
-    own = to_host(messages.values[messages.sources[start:stop], fault.feature])
+    mailbox = to_host(messages.values[messages.sources[start:stop], fault.feature])
     node = int(messages.layout.nodes[fault.row])
-    where = f"{name} failed on feature {fault.feature} of node {node}, of degree {len(own)}"
+    where = f"{name} failed on feature {fault.feature} of node {node}, of degree {len(mailbox)}"
     try:
-        loop.function(own, *(np.zeros_like(own) for _ in range(slope_arrays)), *loop.arguments)
+        loop.function(
+            mailbox, *(np.zeros_like(mailbox) for _ in range(slope_arrays)), *loop.arguments
+        )
     except Exception as error:
         error.add_note(f"The reducer {where}.")
         raise

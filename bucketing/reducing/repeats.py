@@ -18,7 +18,7 @@ PLAIN_ARRAYS = ("ndarray", "Tensor", "Parameter")
 
 
 def signature(reducer: object, values: Any, weights: Any) -> tuple[object, ...] | None:
-    """All that the checks and the program depend on, if the call is simple enough to repeat."""
+    """All that the checks and the program depend on, for a call with no other arguments."""
     if type(reducer) is not StatisticReducer or type(values).__name__ not in PLAIN_ARRAYS:
         return None
     key = (reducer.statistic, type(values), values.dtype, values.shape, _place(values))
@@ -47,8 +47,24 @@ class Repeat(NamedTuple):
         return self.binding.evaluate(self.evaluation, self.index_arrays, operands)[0]
 
 
-def repeat_of(reducer: StatisticReducer, structure: Structure, inputs: Inputs) -> Repeat | None:
-    """For a call that has succeeded, without `gather`, `fill` or further data."""
+class Repeats:
+    """Those of one schedule, by their signatures."""
+
+    def __init__(self) -> None:
+        self.ready: dict[object, Repeat] = {}
+        self._counts: dict[object, int] = {}
+
+    def note(
+        self, key: object, reducer: StatisticReducer, structure: Structure, inputs: Inputs
+    ) -> None:
+        """A call has succeeded. Most schedules are used once, so only the second is prepared."""
+        if key in self._counts or len(self._counts) < MOST_CALLS:
+            self._counts[key] = self._counts.get(key, 0) + 1
+            if self._counts[key] == 2 and (repeat := _repeat_of(reducer, structure, inputs)):
+                self.ready[key] = repeat
+
+
+def _repeat_of(reducer: StatisticReducer, structure: Structure, inputs: Inputs) -> Repeat | None:
     if reducer.statistic.kind in programs.ORDER_STATISTICS:
         return None
     connection, rows = structure.connect(inputs), inputs.arrays[0]

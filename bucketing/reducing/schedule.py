@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast, overload
 
 from ..arrays.ids import IdArray
@@ -65,7 +65,7 @@ class Schedule:
 
     def _hold(self, structure: Structure) -> Schedule:
         self._structure = structure
-        self._repeats: dict[Hashable, repeats.Repeat | None] = {}
+        self._repeats = repeats.Repeats()
         self._flattened: tuple[Any, Any] | None = None
         if imported.jax is not None and not is_dynamo_tracing() and not _IS_PYTREE:
             _register_pytree()
@@ -199,19 +199,15 @@ class Schedule:
         is_simple = gather is None and node_data is None and edge_data is None and message is None
         if is_simple and type(fill) is int and fill == 0 and not is_dynamo_tracing():
             key = repeats.signature(fn, values, weights)
-            if (repeat := self._repeats.get(key)) is not None:
+            if (repeat := self._repeats.ready.get(key)) is not None:
                 return repeat.run(cast(Array, values), weights)
         inputs = self._inputs(values, gather, weights, node_data, edge_data, message is not None)
         is_list = isinstance(fn, (list, tuple))
         functions: list[Any] = list(fn) if is_list else [fn]  # type: ignore[arg-type]
         with on_device_of(inputs.arrays[0]):
             results = self._apply(functions, inputs, message, plain_number("fill", fill))
-            if key is not None and len(self._repeats) < repeats.MOST_CALLS:
-                is_second = key in self._repeats  # Most schedules are used only once.
-                repeat = (
-                    repeats.repeat_of(functions[0], self._structure, inputs) if is_second else None
-                )
-                self._repeats[key] = repeat
+            if key is not None:
+                self._repeats.note(key, functions[0], self._structure, inputs)
         return results if is_list else results[0]
 
     def _apply(

@@ -69,11 +69,11 @@ class JaxBinding(Binding):
 
 
 def _call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Array]:
-    own = [array for array in arrays if isinstance(array, jax.Array)]
-    if any(isinstance(array, jax.core.Tracer) for array in own):
+    given = [array for array in arrays if isinstance(array, jax.Array)]
+    if any(isinstance(array, jax.core.Tracer) for array in given):
         return _call_back(kernel, arrays, settings)
     with jax.ensure_compile_time_eval():  # What is known stays known, even inside jit.
-        like = own[0] if own else jnp.zeros(0)
+        like = given[0] if given else jnp.zeros(0)
         if is_on_cuda(like):  # On JAX's stream, so that it reuses no memory too early.
             return _call_back(kernel, arrays, settings)
         views = [None if array is None else np.asarray(array) for array in arrays]

@@ -74,9 +74,9 @@ def _register(kernel: KernelCall) -> None:
 
     def batched(batch: Any, axes: Any, arrays: Arrays, *settings: Any) -> tuple[Any, Any]:
         operator = operator_of(kernel)
-        own_axes = axes[0] or [None] * len(arrays)
+        array_axes = axes[0] or [None] * len(arrays)
         results = call_for_each(
-            lambda own: operator(own, *settings), batch.batch_size, own_axes, arrays
+            lambda member: operator(member, *settings), batch.batch_size, array_axes, arrays
         )
         return results, [0] * len(results)
 

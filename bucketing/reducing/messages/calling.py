@@ -28,9 +28,8 @@ def messages_of(
     if num_edges is not None and num_edges != inputs.num_edges:
         inputs = _with_edges(inputs, lambda array: array[:num_edges])._replace(num_edges=num_edges)
     # XLA does its own fusing. A strict export would keep the values of every lazy step.
-    is_strict_export = is_dynamo_tracing() and inputs.operations.binding().is_tracing(
-        inputs.arrays[0]
-    )
+    binding = inputs.operations.binding()
+    is_strict_export = is_dynamo_tracing() and binding.is_tracing(inputs.arrays[0])
     if inputs.operations is JAX or num_edges is None or is_strict_export:
         messages = function(*_real_arguments(structure, inputs))
     else:
@@ -39,10 +38,8 @@ def messages_of(
         messages = record(function, structure, inputs, connection)
     named = leaves(messages, "the message")
     _check_messages(named, inputs)
-    arrays = [array for _, array in named]
-    return Inputs(
-        inputs.operations, messages, arrays, None, inputs.weights, None, None, inputs.num_edges
-    ), connection
+    inputs = inputs._replace(gather=None, node_data=None, edge_data=None)
+    return inputs._replace(values=messages, arrays=[array for _, array in named]), connection
 
 
 def _with_edges(inputs: Inputs, change: Callable[[Array], Array]) -> Inputs:

@@ -85,9 +85,11 @@ class Plan:
         self.features = math.prod(shape)
         self.is_empty, self.has_float16 = self.features == 0, "float16" in dtypes
         tables = []
-        for at, (place, dtype, own) in enumerate(zip(places, dtypes, self.strides, strict=True)):
-            spacing = {0: "none", ITEM_BYTES[dtype]: "dense"}.get(own[-1], "strided")
-            summed = tuple(axis for axis, stride in enumerate(own[1:]) if stride == 0)
+        for at, (place, dtype, by_axis) in enumerate(
+            zip(places, dtypes, self.strides, strict=True)
+        ):
+            spacing = {0: "none", ITEM_BYTES[dtype]: "dense"}.get(by_axis[-1], "strided")
+            summed = tuple(axis for axis, stride in enumerate(by_axis[1:]) if stride == 0)
             if self.features == 1:
                 spacing, summed = "dense", ()
             tables.append(Table(place, dtype, spacing, summed if at >= len(operands) else ()))
@@ -131,16 +133,16 @@ def _merge_axes(
 ) -> tuple[list[int], list[list[int]]]:
     """As few axes as walk every table in the same way, and at least one."""
     sizes: list[int] = []
-    merged = [own[:1] for own in strides]
+    merged = [by_axis[:1] for by_axis in strides]
     for axis, size in enumerate(shape, 1):
         if size == 1:
             continue
         pairs = list(zip(merged, strides, strict=True))
-        if sizes and all(kept[-1] == own[axis] * size for kept, own in pairs):
+        if sizes and all(kept[-1] == by_axis[axis] * size for kept, by_axis in pairs):
             size *= sizes.pop()
             for kept in merged:
                 kept.pop()
         sizes.append(size)
-        for kept, own in pairs:
-            kept.append(own[axis])
-    return (sizes, merged) if sizes else ([1], [[*own, 0] for own in merged])
+        for kept, by_axis in pairs:
+            kept.append(by_axis[axis])
+    return (sizes, merged) if sizes else ([1], [[*by_axis, 0] for by_axis in merged])

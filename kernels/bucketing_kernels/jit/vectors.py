@@ -181,14 +181,6 @@ def _bits(context: Context, builder: Builder, signature: Any, mask: Value) -> Va
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
-@_operation(lambda lanes, count: lanes)
-def _shift_left(
-    context: Context, builder: Builder, signature: Any, lanes: Value, count: Value
-) -> Value:
-    kind, count_kind = signature.args
-    return builder.shl(lanes, convert(context, builder, count_kind, kind, count))
-
-
 @_operation(lambda lanes: lanes.dtype)
 def _largest(context: Context, builder: Builder, signature: Any, lanes: Value) -> Value:
     return vector_call(builder, "vector.reduce.smax", lanes.type.element, lanes)
@@ -256,7 +248,6 @@ reinterpret = cast(Callable[[Lanes, Lanes], Lanes], _reinterpret)
 """The same bits in the type of `like`."""
 bits = cast(Callable[[Lanes], int], _bits)
 """A mask as an unsigned word, with lane 0 in the lowest bit."""
-shift_left = cast(Callable[[Lanes, int], Lanes], _shift_left)
 largest = cast(Callable[[Lanes], int], _largest)
 """The largest of signed integers."""
 widen = cast(Callable[[Lanes], Lanes], _widen)

@@ -21,7 +21,7 @@ class Launches:
         kernel, width = plan.kernel, _column_width(plan) if is_aligned else 1
         self.program = formula_program(kernel, width, tuning)
         sizes = [*plan.sizes[:-1], plan.sizes[-1] // width]
-        strides = [each for own in plan.strides for each in (*own[:-1], own[-1] * width)]
+        strides = [each for table in plan.strides for each in (*table[:-1], table[-1] * width)]
         self.shapes = struct.pack(f"{len(sizes) + len(strides)}q", *sizes, *strides)
         """The end of a job."""
         self.columns, self.has_folds = math.prod(sizes), bool(kernel.folds)
