@@ -108,7 +108,7 @@ class Connection(NamedTuple):
     ) -> list[Array]:
         formula, results = self.weighted(formula, weights), []
         if any(kind in programs.ORDER_STATISTICS for kind, _ in statistics):
-            formula = self._for_selection(formula, weights is not None)
+            formula = self._for_selection(formula)
         for first in range(0, len(statistics), MOST_STATISTICS):
             program, numbers = programs.folds(formula, statistics[first : first + MOST_STATISTICS])
             results += self.run(program, formula, numbers, fill)
@@ -116,21 +116,20 @@ class Connection(NamedTuple):
             results = [result[:-1] for result in results]
         return [self._finished(result, formula.dtype) for result in results]
 
-    def _for_selection(self, formula: Formula, has_weights: bool) -> Formula:
+    def _for_selection(self, formula: Formula) -> Formula:
         """An order statistic reads one operand, and weights in the type that it computes in."""
-        rows = Formula(formula.steps[: -2 if has_weights else None], formula.shape, formula.dtype)
-        if not rows.is_operand:
+        rows, weights = formula.as_weighted_rows() or (None, None)
+        if rows is None or name_of(rows.operands[0].dtype) == "bool":
             return self.stored(formula)
         working, astype = working_dtype(formula.dtype_name), self.operations.astype
         if working == "float64":
             rows = rows.with_operands(lambda values: astype(values, working))
-        return (
-            rows.times(astype(formula.operands[-1], working), rows.dtype) if has_weights else rows
-        )
+        return rows if weights is None else rows.times(astype(weights, working), rows.dtype)
 
     def loop(self, loop: UserLoop, formula: Formula, weights: Array | None, fill: float) -> Array:
         formula = self.weighted(formula, weights)
-        formula = formula if formula.is_operand else self.stored(formula)
+        is_read_as_it_is = formula.is_operand and formula.steps[0].operation in ("source", "edge")
+        formula = formula if is_read_as_it_is else self.stored(formula)
         (values,), index_arrays = formula.operands, self.index_arrays
         if formula.steps[0].operation == "edge":
             index_arrays = IndexArrays(*index_arrays.layout)

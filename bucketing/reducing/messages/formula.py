@@ -71,6 +71,24 @@ class Formula:
         """Whether it is nothing but the rows of one array."""
         return len(self.steps) == 1 and tuple(self.steps[0].leaf.shape[1:]) == self.shape
 
+    def as_weighted_rows(self) -> tuple[Formula, Any] | None:
+        """The rows of one array, by source or by edge, and the weight of each edge or head that
+        multiplies them, if any: the messages that order statistics read without building them."""
+        first, *others = self.steps
+        if len(others) == 2 and others[1][:2] == ("mul", (0, 1)):
+            pairs = [(first, others[0]), (others[0], first)]
+        else:
+            pairs = [] if others else [(first, Step("edge"))]
+        for (place, _, rows), (weights_place, _, weights) in pairs:
+            has_places = place in ("source", "edge") and weights_place == "edge"
+            if (
+                has_places
+                and tuple(rows.shape[1:]) == self.shape
+                and _has_heads(weights, self.shape)
+            ):
+                return Formula([Step(place, (), rows)], self.shape, self.dtype), weights
+        return None
+
     def times(self, weights: Array, dtype: Any) -> Formula:
         last = len(self.steps) - 1
         steps = [*self.steps, Step("edge", (), weights), Step("mul", (last, last + 1))]
@@ -84,6 +102,14 @@ class Formula:
             for step in self.steps
         ]
         return Formula(steps, self.shape if shape is None else shape, self.dtype)
+
+
+def _has_heads(weights: Array | None, shape: tuple[int, ...]) -> bool:
+    """Whether its axes are the first of `shape`, but for last ones of size 1."""
+    heads = [] if weights is None else list(weights.shape[1:])
+    while heads and heads[-1] == 1:
+        heads.pop()
+    return tuple(heads) == shape[: len(heads)]
 
 
 def _is_operand(step: Step) -> bool:

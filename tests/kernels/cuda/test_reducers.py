@@ -129,6 +129,23 @@ def test_empty_arrays(target, edges, num_nodes, features):
     reference.check_softmax(target, index, num_nodes, values)
 
 
+def test_both_passes_take_a_denormal_for_zero(target):
+    graph = OnTarget(target, np.zeros(6, int), 1)
+    graph.reduce([Statistic("topk_sum", 2)], np.float32([1, 1e-40, 0, 0, 0, 0])[:, None])
+    assert graph.backward([np.ones((1, 1), np.float32)])[0].sum() == 2
+
+
+def test_the_bits_do_not_depend_on_an_address(cupy, random):
+    schedule, values = Schedule(cupy.arange(40), 40), random.normal(size=(40, 64)).astype("f4")
+    shifted = cupy.empty(values.size + 1, "f4")[1:].reshape(values.shape)
+    shifted.set(values)
+    sums = [
+        schedule.reduce(reducers.sum, rows, message=lambda rows: rows.sum(-1)).get().tobytes()
+        for rows in (cupy.asarray(values), shifted)
+    ]
+    assert sums[0] == sums[1]
+
+
 def test_values_that_are_not_aligned(target, cupy, monkeypatch, random):
     def adopt_after_one_item(array, keeps_strides=False):
         if isinstance(array, cupy.ndarray):

@@ -30,6 +30,8 @@ def in_place(v, n, e):
 
 FUSED = {
     "the rows themselves": lambda v, n, e: v,
+    "the rows of the nodes": lambda v, n, e: n,
+    "weights on the left": lambda v, n, e: e[:, :1, :1] * v,
     "a captured row": lambda v, n, e: ROW * v + ROW[0] - ROW.view(1, 1, 6),
     "a weight for each head": lambda v, n, e: v * e[..., :1],
     "flattened heads": lambda v, n, e: (v * e[..., :1]).view(-1, 12) + n.flatten(1),
@@ -268,6 +270,15 @@ def test_every_kind_of_function_and_trees():
                     for each in (result[key], expected)
                 )
             )
+
+
+def test_a_loop_over_the_rows_of_the_nodes():
+    problem, (decayed, twin) = Problem(), TWINS["decayed"]
+    values, nodes, _ = problem.inputs
+    ours = problem.schedule.reduce(
+        decayed, values, gather=problem.src, node_data=nodes, message=lambda v, n: n
+    )
+    compare(ours, loop_reduce(twin, nodes[problem.dst], problem.dst, problem.nodes), [nodes], 1)
 
 
 def in_numpy(xp):

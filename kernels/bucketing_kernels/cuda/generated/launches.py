@@ -11,6 +11,7 @@ from ..workspace import Workspace
 from .leaves import RUN, formula_program, state_bytes
 
 WIDEST_LOAD = 16
+UNALIGNED = {"dense": "strided", "strided": "strided", "none": "none"}
 pack_fold_pass, pack_map_pass = struct.Struct("5Q").pack, struct.Struct("3Q").pack
 
 
@@ -18,7 +19,10 @@ class Launches:
     """`is_aligned` says whether every operand begins at a multiple of `WIDEST_LOAD`."""
 
     def __init__(self, plan: Plan, is_aligned: bool, tuning: Tuning) -> None:
-        kernel, width = plan.kernel, _column_width(plan) if is_aligned else 1
+        kernel, width = plan.kernel, _column_width(plan)
+        if not is_aligned:  # The width stays, since it decides the order of a sum over features.
+            operands = [each._replace(spacing=UNALIGNED[each.spacing]) for each in kernel.operands]
+            kernel = kernel._replace(operands=tuple(operands))
         self.program = formula_program(kernel, width, tuning)
         sizes = [*plan.sizes[:-1], plan.sizes[-1] // width]
         strides = [each for table in plan.strides for each in (*table[:-1], table[-1] * width)]
