@@ -22,8 +22,8 @@ with their weights in that order; we get those only where the row says so.""",
 A sum with `message=` and `with_gather`, forward and backward, beside the same function on gathered
 tensors and `index_add_`. The edge rows have a gradient where the message reads them.""",
     "first-calls": """\
-The wait for compilers in a new process with an empty cache, at 200,000 edges: a training step's first
-time less its second. The first row includes the scheduler.""",
+The wait for compilers in a new process with an empty cache, at 200,000 edges: a training step's
+first time less its second. The first row includes the scheduler.""",
     "shapes": "Forward and backward on awkward graphs and widths.",
     "interfaces": """\
 R-MAT graphs with 48 features. Our time includes building the schedule, except on a DGL graph,

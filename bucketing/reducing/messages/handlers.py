@@ -108,18 +108,51 @@ def elementwise(recording: Recording, use: Use, operation: str, arguments: Any) 
     floats = dtype
     if name_of(dtype) == "bool":  # The arrays that it compares have one type.
         floats = _dtype_of(arguments[1 if _dtype_of(arguments[0]) is None else 0])
+        if floats.itemsize == 2:
+            arguments = [_in_half(each, floats) if is_number(each) else each for each in arguments]
     messages = [recording.message_of(argument, ndim, floats) for argument in arguments]
     present = [message for message in messages if message is not None]
     result = recording.apply(operation, present, dtype) if len(present) == len(messages) else None
     return None if result is None else Rows(recording, result)
 
 
+def _in_half(number: float, dtype: Any) -> float:
+    """The libraries round a number before they compare half precision with it."""
+    is_float16 = name_of(dtype) == "float16"
+    digits, least, largest = (11, -13, 65504) if is_float16 else (8, -125, 3.39e38)
+    if not math.isfinite(number):
+        return number
+    step = 2.0 ** (max(math.frexp(number)[1], least) - digits)
+    rounded = round(number / step) * step
+    return rounded if abs(rounded) <= largest else math.copysign(math.inf, number)
+
+
 def _plain(operation: str, is_reversed: bool = False) -> Handler:
     def handle(recording: Recording, use: Use) -> Rows | None:
-        arguments = list(use.arguments[::-1] if is_reversed else use.arguments)
-        return None if use.options else elementwise(recording, use, operation, arguments)
+        names = ("condition", "input", "other") if operation == "where" else ("input", "other")
+        arguments = use.bound(*names[: OPERATIONS[operation].arity])
+        arguments = arguments[::-1] if arguments and is_reversed else arguments
+        return elementwise(recording, use, operation, arguments)
 
     return handle
+
+
+def _extreme(operation: str) -> Handler:
+    """With a number, torch's `max` and `min` reduce that axis."""
+
+    def handle(recording: Recording, use: Use) -> Rows | None:
+        arguments = use.bound("input", "other")
+        is_pair = arguments is not None and not is_number(arguments[1])
+        return elementwise(recording, use, operation, arguments) if is_pair else None
+
+    return handle
+
+
+def _dropout(recording: Recording, use: Use) -> Rows | None:
+    """One that drops anything stays the library's own, and draws the same numbers."""
+    rows, share, is_training = use.bound("input", p=0.5, training=True) or (None, 1, True)
+    is_idle = is_number(share) and (share == 0 or (0 <= share <= 1 and not is_training))
+    return rows if is_idle and isinstance(rows, Rows) else None
 
 
 def _with_settings(operation: str, **defaults: float) -> Handler:
@@ -160,7 +193,10 @@ def _where_as_method(recording: Recording, use: Use) -> Rows | None:
 
 def _masked_fill(recording: Recording, use: Use) -> Rows | None:
     rows, mask, value = use.bound("input", "mask", "value") or (None, None, None)
-    return elementwise(recording, use, "where", [mask, value, rows]) if is_number(value) else None
+    is_plain = is_number(value) or (
+        _dtype_of(value) == _dtype_of(rows) and getattr(value, "ndim", 1) == 0
+    )
+    return elementwise(recording, use, "where", [mask, value, rows]) if is_plain else None
 
 
 def _filled_with(number: float | None) -> Handler:
@@ -306,6 +342,10 @@ HANDLERS: dict[str, Handler] = {
     "zeros_like": _filled_with(0.0),
     "ones_like": _filled_with(1.0),
     "full_like": _filled_with(None),
+    "max": _extreme("maximum"),
+    "min": _extreme("minimum"),
+    "dropout": _dropout,
+    "identity": lambda recording, use: use.arguments[0],
     "cast": _cast,
     "cat": _join(False),
     "stack": _join(True),

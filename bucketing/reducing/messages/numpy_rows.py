@@ -15,7 +15,7 @@ from ...arrays.protocols import Array
 from ..connection import Connection
 from ..trees import map_leaves
 from .handlers import follow
-from .recording import Recording, Rows, Use
+from .recording import Recording, Rows, UnrecordableError, Use
 from .views import Shape
 
 UFUNCS = {
@@ -77,9 +77,20 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class LazyArray(NDArrayOperatorsMixin):
+    rows: Rows
+    shape: Shape
+
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.shape, self.dtype = rows, rows.shape, rows.message.dtype
-        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        shape, dtype = rows.shape, rows.message.dtype
+        vars(self).update(
+            rows=rows, shape=shape, dtype=dtype, ndim=len(shape), size=math.prod(shape)
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise UnrecordableError(f"the function sets the {name} of lazy rows")
+
+    def __copy__(self) -> Any:
+        return self.copy()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

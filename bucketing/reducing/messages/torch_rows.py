@@ -27,14 +27,17 @@ SPELLINGS: dict[str, str] = {
     "sub": "sub subtract __sub__",
     "mul": "mul multiply __mul__ __rmul__",
     "div": "div divide true_divide __truediv__",
-    "pow": "pow __pow__",
+    "pow": "pow __pow__ __ipow__",
     "neg": "neg negative __neg__",
     "abs": "abs absolute __abs__",
     "reversed sub": "rsub __rsub__",
     "reversed div": "__rtruediv__",
     "reversed pow": "__rpow__",
-    "maximum": "maximum max",
-    "minimum": "minimum min",
+    "max": "max",
+    "min": "min",
+    "identity": "positive __pos__",
+    "dropout": "dropout",
+    "same view": "contiguous",
     "clamp": "clamp clip",
     "sigmoid": "sigmoid expit",
     "lt": "lt less __lt__",
@@ -43,10 +46,10 @@ SPELLINGS: dict[str, str] = {
     "ge": "ge greater_equal __ge__",
     "eq": "eq __eq__",
     "ne": "ne not_equal __ne__",
-    "logical_and": "logical_and bitwise_and __and__ __rand__",
-    "logical_or": "logical_or bitwise_or __or__ __ror__",
+    "logical_and": "logical_and bitwise_and __and__ __rand__ __iand__",
+    "logical_or": "logical_or bitwise_or __or__ __ror__ __ior__",
     "logical_not": "logical_not bitwise_not __invert__",
-    "cast": "to float double half bfloat16 type_as clone contiguous",
+    "cast": "to float double half bfloat16 type_as clone cpu",
     "cat": "cat concat concatenate",
     "reshape": "reshape reshape_as view view_as flatten unflatten squeeze unsqueeze",
     "expand": "expand expand_as broadcast_to",
@@ -58,8 +61,11 @@ SPELLINGS: dict[str, str] = {
 METADATA = "shape ndim dtype device layout is_cuda is_cpu is_sparse is_nested is_meta itemsize"
 QUERIES = "size dim ndimension numel nelement __len__ is_floating_point is_complex element_size"
 FACTORIES = "new_zeros new_ones new_full new_empty new_tensor"
-AUTOGRAD = "grad backward register_hook retain_grad requires_grad_"
-"""They need the real tensor, which formulas that were recorded before would pass by."""
+NEED_THE_TENSOR = (
+    "grad backward register_hook retain_grad requires_grad_ detach_ "
+    "unsqueeze_ squeeze_ transpose_ swapaxes_ swapdims_ t_ resize_ resize_as_ as_strided_ set_"
+)
+"""They hook into a tensor or change its shape, which formulas and wrappers would not follow."""
 
 
 class Meaning(NamedTuple):
@@ -74,7 +80,7 @@ def _meanings() -> dict[str, Meaning]:
     changing = [name for name in dir(Tensor) if re.fullmatch(r"[a-z]\w*_", name)]
     changing += ["__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__"]
     handlers = dict.fromkeys(changing, "")
-    others = {"query": QUERIES, "factory": FACTORIES, "autograd": AUTOGRAD}
+    others = {"query": QUERIES, "factory": FACTORIES, "unrecordable": NEED_THE_TENSOR}
     for handler, spellings in (SPELLINGS | others).items():
         for name in spellings.split():
             handlers |= dict.fromkeys((name, name + "_"), handler)
@@ -90,6 +96,9 @@ def _meanings() -> dict[str, Meaning]:
         for name, handler in handlers.items()
     }
     getters = tuple(getattr(Tensor, name).__get__ for name in METADATA.split())
+    # The operators of these names are written in Python, around the methods.
+    for name, operator in (("pow", Tensor.__pow__), ("pow_", Tensor.__ipow__)):
+        meanings[name] = meanings[name]._replace(functions=(*meanings[name].functions, operator))
     return meanings | {"__get__": Meaning(getters, "query")}
 
 
@@ -160,7 +169,19 @@ class EagerLazyTensor(LazyTensor):
 
 
 def _rows_of(value: object) -> Any:
-    return value.rows if isinstance(value, LazyTensor) else value
+    if not isinstance(value, LazyTensor):
+        return value
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.comptime.comptime(_refuse_if_passed_through)
+    return value.rows
+
+
+def _refuse_if_passed_through(compiler: Any) -> None:
+    """An `autograd.Function` that returns its input calls nothing of ours, and its gradient would
+    be lost. Only the graph shows it, and outside the graph it is noticed."""
+    origins = compiler.get_local("value").as_proxy().node.all_input_nodes
+    if any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in origins):
+        compiler.graph_break("lazy rows have passed through an autograd.Function unchanged")
 
 
 def _requires_grad(rows: Rows) -> bool:
@@ -233,8 +254,8 @@ class TorchRecording(Recording):
 
     def follow(self, meaning: Meaning, use: Use) -> Any:
         function, first = use.function, use.arguments[0] if use.arguments else None
-        if _modes() != self.modes or meaning.handler == "autograd":
-            raise UnrecordableError("autograd cannot follow lazy rows into this function")
+        if _modes() != self.modes or meaning.handler == "unrecordable":
+            raise UnrecordableError("a function needs the tensor itself")
         if meaning.handler == "factory" and isinstance(first, Rows):
             blank = self.blank((), first.message.dtype)
             return Use(function, [blank, *use.arguments[1:]], use.options).on(self.built)

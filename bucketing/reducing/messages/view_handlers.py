@@ -29,7 +29,8 @@ def _tried(recording: Recording, use: Use) -> Any:
 
 
 def _reshape(recording: Recording, use: Use) -> Rows | None:
-    if (rows := _subject(use)) is None or "order" in use.options:
+    has_order = any(isinstance(each, str) for each in (*use.arguments, *use.options.values()))
+    if (rows := _subject(use)) is None or has_order:
         return None
     result = _tried(recording, use)
     shape = tuple(result.shape)
@@ -157,6 +158,16 @@ def _along_an_axis(
     return handle
 
 
+def _same_view(recording: Recording, use: Use) -> Rows | None:
+    """The same values, in an array that may or may not be the same."""
+    rows = _subject(use) if len(use.arguments) == 1 and not use.options else None
+    return (
+        None
+        if rows is None
+        else recording.view(rows, rows.message, lambda array: array.contiguous())
+    )
+
+
 def _detach(recording: Recording, use: Use) -> Rows | None:
     if (rows := _subject(use)) is None:
         return None
@@ -170,6 +181,7 @@ HANDLERS: dict[str, Callable[[Recording, Use], Any]] = {
     "permute": _permute,
     "index": _index,
     "split": _split,
+    "same view": _same_view,
     "detach": _detach,
     "select": _along_an_axis(["index"], lambda size, index: [index]),
     "narrow": _along_an_axis(

@@ -1,5 +1,6 @@
 """Any function gives what it would give on real arrays, and the promised ones build nothing."""
 
+import copy
 import gc
 import math
 import weakref
@@ -25,6 +26,8 @@ MATRIX = ROW[:, None] * ROW.cos()
 def in_place(v, n, e):
     v += e
     v.mul_(n).relu_()
+    v = v + 1
+    v **= 2
     return functional.leaky_relu(v - 1, 0.1, inplace=True)
 
 
@@ -45,6 +48,8 @@ FUSED = {
     "a slice of a concatenation": lambda v, n, e: torch.cat([v, n, e], -1)[..., 3:17:4].exp(),
     "a transposition": lambda v, n, e: (v * e[..., :1]).permute(0, 2, 1) + n.movedim(2, 1),
     "constants": lambda v, n, e: torch.where(v > n, v, torch.zeros_like(v)) + (e < 0).double(),
+    "keywords": lambda v, n, e: torch.where(v > 0, v.max(n), other=+e).mul(other=n),
+    "dropout that is off": lambda v, n, e: functional.dropout(v, 0.5, training=False),
     "in place": in_place,
     "detached": lambda v, n, e: v * (v + n).detach(),
     "questions": lambda v, n, e: v * (len(v) + v.size(-1) + v.dim() + isinstance(v, torch.Tensor)),
@@ -79,6 +84,20 @@ def changes_a_view(v, n, e):
     head *= e[:, 1]
     v[:, 1, :2] = 0
     return total + head[:, None] + before + v
+
+
+def changes_a_contiguous_copy(v, n, e):
+    column, same = v[..., :1].contiguous(), n.contiguous()
+    column += 1
+    same += 1
+    return v + column + n
+
+
+def changes_a_shape(v, n, e):
+    total, square = v.sum(-1), n[..., :2] + 1
+    total.unsqueeze_(-1)
+    square.transpose_(1, 2)
+    return total * e + square[..., :1]
 
 
 def changes_an_alias(v, n, e):
@@ -125,6 +144,8 @@ BUILT = {
     "rows of rows": lambda v, n, e: (v[:, 0, 0] * n[:, :1, 0]).sum(1),
     "some edges": lambda v, n, e: v + e[3] + n[1:2],
     "chosen columns": lambda v, n, e: v[:, [1, 0]] * e[..., torch.tensor([0, 0, 1, 1, 2, 2])],
+    "an extreme along an axis": lambda v, n, e: v.max(1)[0] + torch.min(n, -1).values[:, :1],
+    **{each.__name__: each for each in (changes_a_contiguous_copy, changes_a_shape)},
     "a norm": lambda v, n, e: (v - n) / ((v - n).norm(dim=-1, keepdim=True) + 1),
     "options": lambda v, n, e: torch.add(v, n, alpha=2) + torch.div(e, 2, rounding_mode="floor"),
     "rounding": lambda v, n, e: v.half().double() + n.long(),
@@ -222,6 +243,17 @@ def test_types_are_promoted_as_in_torch():
         torch.testing.assert_close(
             problem.ours(message), expected.to(messages.dtype), rtol=1e-6, atol=1e-5
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_compared_with_a_rounded_number(dtype):
+    for number in (0.1, -3.3, 1e-7, 1e5, 0.0):
+        x = torch.tensor([number], dtype=dtype)
+
+        def message(rows, number=number):
+            return (rows > number) * 1.0 + (rows >= number) * 2.0
+
+        assert Schedule([0]).reduce(reducers.sum, x, message=message).tolist() == [2]
 
 
 def test_weights_multiply_the_result():
@@ -342,6 +374,14 @@ def test_stacks_and_sums_in_numpy_and_cupy(library, built, request):
     assert max(map(math.prod, built)) == 2
 
 
+def changes_a_copy_and_a_shape(v, n, e):
+    other = copy.copy(v)
+    other += 1
+    total = other * v
+    total.shape = (len(v), 12)
+    return total
+
+
 def changes_through_asarray(v, n, e):
     before = v * e
     np.asarray(v)[:] = 1
@@ -358,7 +398,9 @@ def changes_through_asarray(v, n, e):
         lambda v, n, e: np.sort(v, 0) + v.T.T * isinstance(n, np.ndarray) + np.array(list(e)),
         lambda v, n, e: np.add.reduce(v, 1) + v.max(1) + v.sum(1, np.float64) * np.ndim(e),
         lambda v, n, e: np.moveaxis(v, 1, 2).reshape(-1, 12) + n.reshape(-1, 12, order="F"),
+        lambda v, n, e: np.reshape(v, (len(v), 3, 4), "F"),
         changes_through_asarray,
+        changes_a_copy_and_a_shape,
     ],
 )
 def test_any_function_in_numpy(message):
