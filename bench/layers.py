@@ -4,7 +4,7 @@ import copy
 import subprocess
 import sys
 import warnings
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -32,7 +32,22 @@ LAYERS = {
     "PNAConv": lambda: nn.PNAConv(
         FEATURES, FEATURES, ["mean", "min", "max", "std"], ["identity"], torch.ones(20)
     ),
+    "TransformerConv": lambda: nn.TransformerConv(FEATURES, FEATURES // 4, heads=4),
+    "GATv2Conv": lambda: nn.GATv2Conv(FEATURES, FEATURES // 4, heads=4),
+    "GINEConv": lambda: nn.GINEConv(torch.nn.Linear(FEATURES, FEATURES)),
+    "ResGatedGraphConv": lambda: nn.ResGatedGraphConv(FEATURES, FEATURES),
+    "GENConv": lambda: nn.GENConv(FEATURES, FEATURES, norm=None),
+    "FiLMConv": lambda: nn.FiLMConv(FEATURES, FEATURES),
+    "CGConv": lambda: nn.CGConv(FEATURES, 8),
+    "EdgeConv": lambda: nn.EdgeConv(
+        torch.nn.Sequential(
+            torch.nn.Linear(2 * FEATURES, FEATURES),
+            torch.nn.ReLU(),
+            torch.nn.Linear(FEATURES, FEATURES),
+        )
+    ),
 }
+EDGE_FEATURES = {nn.GINEConv: FEATURES, nn.CGConv: 8}
 TAKE_CSR = ("SAGEConv, mean", "SAGEConv, max", "GCNConv, cached", "GINConv")
 GRAPHS = {"32 molecules": 1_600, "128 molecules": 6_400, "small": 10_000, "large": 1_000_000}
 GPU_GRAPHS = {"large": 1_000_000, "small": 10_000}
@@ -47,6 +62,8 @@ def step(graph):
     bench.step(bench.fuse(layer) if is_fused else layer, *graph)
 step(bench.make_graph("small", 10_000, "cpu"))  # Loads the kernels.
 graph = bench.make_graph("large", 1_000_000, "cpu")
+if features := bench.EDGE_FEATURES.get(type(bench.LAYERS[name]())):
+    bench.edge_features(1_000_000, features, graph[0].device)
 before = status("VmRSS")
 step(graph)
 print(status("VmHWM") - before)
@@ -67,9 +84,16 @@ def make_graph(kind, edges, device):
     return x, torch.tensor(np.stack([src, dst]), device=device)
 
 
+@cache
+def edge_features(edges, features, device):
+    return torch.randn(edges, features, device=device, requires_grad=True)
+
+
 def step(layer, x, edge_index, forward=None):
-    out = (forward or layer)(x, edge_index)
-    torch.autograd.grad(out, [x, *layer.parameters()], out.detach())
+    features = EDGE_FEATURES.get(type(layer))
+    rows = [edge_features(edge_index.shape[1], features, x.device)] if features else []
+    out = (forward or layer)(x, edge_index, *rows)
+    torch.autograd.grad(out, [x, *rows, *layer.parameters()], out.detach())
     return out
 
 
@@ -92,20 +116,19 @@ def run(options, device="cpu"):
                 "PyG": partial(step, plain, x, edge_index),
             }
             if "std" not in name and "PNA" not in name:  # Whose threshold rounding can cross.
-                with torch.no_grad():
-                    torch.testing.assert_close(
-                        fused(x, edge_index), plain(x, edge_index), atol=1e-2, rtol=1e-3
-                    )
-            rival = "compiled PyG" if device == "cuda" else "PyG with CSR"
-            if device == "cuda" and edges > 10_000:
-                calls[rival] = partial(step, other, x, edge_index, compiled(other))
-            elif device == "cpu" and name in TAKE_CSR:
-                calls[rival] = partial(
-                    step, other, x, to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+                torch.testing.assert_close(calls["fused"](), calls["PyG"](), atol=1e-2, rtol=1e-3)
+            if edges > 10_000 and "median" not in name:  # Which breaks the graph.
+                calls["compiled PyG"] = partial(step, other, x, edge_index, compiled(other))
+            if device == "cpu" and name in TAKE_CSR:
+                calls["PyG with CSR"] = partial(
+                    step,
+                    copy.deepcopy(plain),
+                    x,
+                    to_torch_csr_tensor(edge_index.flip(0), size=len(x)),
                 )
             times = in_turns(calls, wait)
             row = {"layer": name, "graph": kind, "edges": edges, "fused": times["fused"]}
-            for peer in ("PyG", rival):
+            for peer in ("PyG", "compiled PyG", "PyG with CSR"):
                 row[peer], row[f"{peer} / fused"] = (
                     times.get(peer),
                     times.get(peer) and times[peer] / times["fused"],

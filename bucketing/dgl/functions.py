@@ -1,5 +1,6 @@
 """Run a message, a reduce and an apply function, in Python or built in, on one relation."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import reducers
+from ..reducing.messages.marked_index import LayerRecording, Mark
+from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
 from .relations import Features, Relation, Selected, is_dgl
@@ -43,9 +46,10 @@ class BuiltIn(Protocol):
 class EdgeBatch:
     """What a message function gets: all edges of the call, in their own order."""
 
-    def __init__(self, relation: Relation) -> None:
-        self.src = Selected(relation.graph.srcdata, relation.src)
-        self.dst = Selected(relation.graph.dstdata, relation.dst)
+    def __init__(self, relation: Relation, src: Tensor, dst: Tensor) -> None:
+        """The ends may be marked, so that what they select is lazy."""
+        self.src = Selected(relation.graph.srcdata, src)
+        self.dst = Selected(relation.graph.dstdata, dst)
         self.data, self.canonical_etype = relation.edata, relation.edge_type
         self._relation = relation
 
@@ -134,31 +138,68 @@ def _reduce_in_python(
 def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: BuiltIn) -> Features:
     if getattr(reduce, "name", None) not in BUILT_IN_REDUCERS:
         raise TypeError(f"reduce_func must be a function or one of dgl.function, got {reduce!r}")
-    if not callable(message) and _needs_dgls_kernel(relation, message):
-        core = sys.modules["dgl"].core
-        results: Features = core.message_passing(relation.unrestricted, message, reduce, None)
-        return results
-    schedule, values, weights = _send(relation, message)
-    if reduce.msg_field not in values:
-        raise ValueError(
-            f"{reduce.name} reads the message {reduce.msg_field!r}, but the message function gives "
-            f"{', '.join(map(repr, values))}"
-        )
     reducer, fill = BUILT_IN_REDUCERS[reduce.name]
     fill = fill if relation.num_edges else 0.0  # As DGL has it for a relation without edges.
-    out = schedule.reduce(reducer, values[reduce.msg_field], weights=weights, fill=fill)
+    if relation.num_edges and (callable(message) or _has_two_operands(relation, message)):
+        function = message if callable(message) else functools.partial(_of_two_operands, message)
+        try:
+            return {reduce.out_field: _record(relation, function, reduce, reducer, fill)}
+        except Exception as error:
+            if not is_worth_a_second_try(error):
+                raise
+    schedule, values, weights = _send(relation, message)
+    out = schedule.reduce(reducer, _field(values, reduce), weights=weights, fill=fill)
     return {reduce.out_field: out}
 
 
-def _needs_dgls_kernel(relation: Relation, message: BuiltIn) -> bool:
-    """For a message of two operands, ours would build an array with a row for each edge."""
-    is_native = is_dgl(relation.graph) and relation.is_whole and hasattr(message, "lhs_field")
-    return is_native and _from_sources(relation, message) is None
+def _field(messages: Features, reduce: BuiltIn) -> Tensor:
+    if reduce.msg_field not in messages:
+        raise ValueError(
+            f"{reduce.name} reads the message {reduce.msg_field!r}, but the message function gives "
+            f"{', '.join(map(repr, messages))}"
+        )
+    return messages[reduce.msg_field]
+
+
+def _record(
+    relation: Relation,
+    message: Callable[[EdgeBatch], Features],
+    reduce: BuiltIn,
+    reducer: Reducer,
+    fill: float,
+) -> Tensor:
+    """Runs the function on lazy rows, and folds the message that the reducer reads."""
+    recording = LayerRecording(relation.edge_list())
+
+    def send_and_fold(src: Tensor, dst: Tensor) -> Tensor:
+        messages = _field(_checked(message(EdgeBatch(relation, src, dst)), "a message"), reduce)
+        if not recording.has_nodes(relation.num_nodes, messages, 0):
+            raise ValueError("the messages need a row for each edge")
+        return recording.reduce([reducer], messages, 0, fill)[0]
+
+    ends = [Mark(recording, relation.src, "source"), Mark(recording, relation.dst, "node")]
+    try:
+        return recording.run(send_and_fold, ends)
+    finally:
+        recording.close()
+
+
+def _has_two_operands(relation: Relation, message: BuiltIn) -> bool:
+    """Other than a weight, which needs no recording."""
+    return hasattr(message, "lhs_field") and _from_sources(relation, message) is None
+
+
+def _of_two_operands(message: BuiltIn, edges: EdgeBatch) -> Features:
+    left, operation, right = message.name.split("_")
+    ends = {"u": edges.src, "v": edges.dst, "e": edges.data}
+    operands = _aligned(ends[left][message.lhs_field], ends[right][message.rhs_field])
+    return {message.out_field: OPERATIONS[operation](*operands)}
 
 
 def _send(relation: Relation, message: MessageFunction) -> Sent:
     if callable(message):
-        return Sent(relation.schedule(), _checked(message(EdgeBatch(relation)), "a message"))
+        edges = EdgeBatch(relation, relation.src, relation.dst)
+        return Sent(relation.schedule(), _checked(message(edges), "a message"))
     if not hasattr(message, "out_field"):
         raise TypeError(f"message_func must be a function or one of dgl.function, got {message!r}")
     if (gathered := _from_sources(relation, message)) is not None:
@@ -171,10 +212,8 @@ def _send(relation: Relation, message: MessageFunction) -> Sent:
         )
     if message.name == "copy_e":
         return Sent(relation.schedule(), {message.out_field: relation.edata[message.in_field]})
-    edges, (left, operation, right) = EdgeBatch(relation), message.name.split("_")
-    ends = {"u": edges.src, "v": edges.dst, "e": edges.data}
-    operands = _aligned(ends[left][message.lhs_field], ends[right][message.rhs_field])
-    return Sent(relation.schedule(), {message.out_field: OPERATIONS[operation](*operands)})
+    edges = EdgeBatch(relation, relation.src, relation.dst)
+    return Sent(relation.schedule(), _of_two_operands(message, edges))
 
 
 def _from_sources(relation: Relation, message: BuiltIn) -> tuple[Tensor, Tensor | None] | None:

@@ -8,6 +8,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ..reducing.connection import Connection
+from ..reducing.kernel_calls import IndexArrays
+from ..reducing.messages.edge_list import EdgeList
+from ..reducing.operations import TORCH
 from ..reducing.reuse import check_schedule
 from ..reducing.schedule import Schedule
 
@@ -115,6 +119,16 @@ class Relation:
     def from_sources(self) -> Schedule:
         sources = self.graph.num_src_nodes()
         return self._once("gathering", lambda: self.schedule().with_gather(self.src, sources))
+
+    def edge_list(self) -> EdgeList:
+        """On the schedule. One that is remembered has its sources laid out too."""
+        is_remembered = is_dgl(self.graph) and self.is_whole
+        structure = (self.from_sources() if is_remembered else self.schedule())._structure
+        index_arrays = structure.index_arrays_beside(TORCH, self.dst)
+        if not is_remembered:  # A schedule that was given may have another gather.
+            index_arrays = IndexArrays(*index_arrays.layout)
+        counts = (self.num_nodes, self.graph.num_src_nodes())
+        return EdgeList(self.src, self.dst, Connection(TORCH, index_arrays, *counts))
 
     def _once(self, name: str, build: Callable[[], Schedule]) -> Schedule:
         if name not in self._remembered:

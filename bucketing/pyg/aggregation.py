@@ -12,16 +12,38 @@ from .. import reducers
 from ..arrays.protocols import Tree
 from ..arrays.untraced import outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
+from ..reducing.messages.formula import Formula
+from ..reducing.messages.marked_index import Mark, mark_of, real, unmarked
+from ..reducing.messages.recording import Rows
+from ..reducing.messages.torch_rows import rows_of
 from ..reducing.reducer import Reducer
 from ..reducing.reuse import check_schedule, padded_once
 from ..reducing.schedule import Schedule
-from ..reducing.trees import map_leaves
+from ..reducing.trees import map_arrays, map_leaves
 from . import per_node
 
 
 def plain(ids: Tensor) -> Tensor:
-    """PyG's `Index` and `EdgeIndex` are wrappers around a tensor."""
+    """PyG's `Index` and `EdgeIndex` are wrappers around a tensor, and so is a marked index."""
+    ids = unmarked(ids)
     return ids.as_tensor() if type(ids) is not Tensor and hasattr(ids, "as_tensor") else ids
+
+
+def _as_gathered(x: Tensor, axis: int, mark: Mark | None) -> tuple[Tensor, dict[str, Any]]:
+    """The values and keywords of `Schedule.reduce`. Lazy rows stay unbuilt if they are only the
+    rows of the sources, perhaps weighted."""
+    rows = rows_of(x)
+    if mark is None or not isinstance(rows, Rows) or rows.axis != axis:
+        return real(x).movedim(axis, 0), {}
+    recording, message = mark.recording, rows.current()
+    recording.note_fold(message, [])
+    found = message.as_weighted_rows() if isinstance(message, Formula) else None
+    if found is None or found[0].steps[0].operation != "source":
+        recording.operation = "BucketAggregation"
+        return real(x).movedim(axis, 0), {}
+    recording.connection.check_unchanged()
+    (table,), weights = found[0].operands, found[1]
+    return table.to(x.dtype), {"gather": recording.connection.ends["source"], "weights": weights}
 
 
 class BucketAggregation(Aggregation):  # type: ignore[misc]
@@ -79,9 +101,10 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
                 edge_data = map_leaves(
                     lambda own: own.narrow(0, int(ptr[0]), len(index)), edge_data
                 )
-        axis = dim % x.ndim
-        chosen = self._schedule_for(index, dim_size, schedule)
-        out = self._reduce(chosen, x.movedim(axis, 0), edge_data=edge_data, node_data=node_data)
+        axis, chosen = dim % x.ndim, self._schedule_for(index, dim_size, schedule)
+        data = map_arrays(real, {"edge_data": edge_data, "node_data": node_data})
+        values, gathering = _as_gathered(x, axis, mark_of(index))
+        out = self._reduce(chosen, values, **gathering, **data)
         return out.movedim(0, axis).contiguous()
 
     def _schedule_for(

@@ -14,7 +14,6 @@ from .. import reducers
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_transformed
 from ..reducing.reducer import Reducer, StatisticReducer
-from ..reducing.schedule import Schedule
 from .stock import AGGREGATION_STEPS, ORIGINALS, is_stock
 
 LEAST_STD = math.sqrt(1e-5)
@@ -38,7 +37,7 @@ class Recipe(NamedTuple):
 
 def why_not(aggregation: aggr.Aggregation) -> str | None:
     """Why `aggregate` cannot stand in for it, if it cannot."""
-    parts = _parts(aggregation)
+    parts = parts_of(aggregation)
     for part in parts:
         if type(part) in RECURRENT:
             return f"it has PyG's {type(part).__name__}: replace it by that of bucketing.pyg"
@@ -62,25 +61,17 @@ def aggregate(
     aggregation: aggr.Aggregation,
     index: Tensor,
     num_nodes: int,
-    values: Tensor,
     axis: int,
-    gather: Tensor | None = None,
-    weights: Tensor | None = None,
+    reduce: Callable[[list[Reducer]], list[Tensor]],
 ) -> Tensor:
-    """`values` has its rows along `axis`, and so has the result."""
-    schedule = Schedule(index, num_nodes)
-    recipes = [_recipe(part, index, num_nodes) for part in _parts(aggregation)]
-    wanted = [reducer for recipe in recipes for reducer in recipe.reducers]
-    results = schedule.reduce(
-        wanted, values.movedim(axis, 0) if axis else values, gather=gather, weights=weights
-    )
-    if axis:
-        results = [result.movedim(0, axis).contiguous() for result in results]
+    """`reduce` gives each reducer's result, with its nodes along `axis`."""
+    recipes = [_recipe(part, index, num_nodes) for part in parts_of(aggregation)]
+    results = reduce([reducer for recipe in recipes for reducer in recipe.reducers])
     outs = [recipe.finish(axis, *[results.pop(0) for _ in recipe.reducers]) for recipe in recipes]
     return aggregation.combine(outs) if type(aggregation) is aggr.MultiAggregation else outs[0]
 
 
-def _parts(aggregation: aggr.Aggregation) -> list[aggr.Aggregation]:
+def parts_of(aggregation: aggr.Aggregation) -> list[aggr.Aggregation]:
     return list(aggregation.aggrs) if type(aggregation) is aggr.MultiAggregation else [aggregation]
 
 

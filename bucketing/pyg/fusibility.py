@@ -1,112 +1,106 @@
-"""Which parts of a layer our kernels can stand in for."""
+"""Which layers can get lazy rows, and which calls must be left to PyG."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeGuard
 
 import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
 from . import equivalents
-from .aggregation import BucketAggregation
-from .message_forms import MessageForm, message_form
-from .stock import PROPAGATE_STEPS, is_stock, is_written_by_pyg, module_of
+from .stock import is_written_by_pyg, module_of
 
-SKIPPED_STEPS = ("message", *PROPAGATE_STEPS)
-BUCKET_FORWARD = BucketAggregation.forward
-PROPAGATE_HOOKS = tuple(
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+HOOKS = tuple(
     f"_{step}_forward_{kind}"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
 )
 
 
 def why_not_fused(layer: MessagePassing) -> str | None:
-    """Why the layer cannot aggregate straight from node features, if it cannot."""
-    if layer.aggr_module is None:
-        return "it has no aggregation module"
-    if (reason := why_no_gather(layer.aggr_module)) is not None:
-        return reason
-    if (reason := _why_class_is_not_fused(type(layer))) is not None:
-        return reason
-    for name in SKIPPED_STEPS:
-        if name in vars(layer):
-            return f"it has its own {name}"
-    return None if _has_no_foreign(layer, "propagate") else "it has its own propagate"
+    """Why the layer gets no lazy rows in any call, if it does not."""
+    if not has_no_foreign(layer, "propagate"):
+        return "its propagate was replaced"
+    parts = [] if layer.aggr_module is None else equivalents.parts_of(layer.aggr_module)
+    recurrent = [part for part in parts if type(part) in equivalents.RECURRENT]
+    return equivalents.why_not(recurrent[0]) if recurrent else None
 
 
-def _why_class_is_not_fused(cls: type) -> str | None:
-    if message_form(cls) is None:
-        return "its message is more than the source's row times a weight"
-    for name in PROPAGATE_STEPS:
-        if not is_stock(cls, name, MessagePassing):
-            return f"it has its own {name}"
-    return None if _has_pygs_propagate(cls) else "it has its own propagate"
-
-
-def fusible_form(cls: type) -> MessageForm | None:
-    return message_form(cls) if _why_class_is_not_fused(cls) is None else None
-
-
-def why_no_gather(aggregation: aggr.Aggregation) -> str | None:
-    is_own = isinstance(aggregation, BucketAggregation)
-    if is_own and type(aggregation).forward is BUCKET_FORWARD:
-        return None
-    return equivalents.why_not(aggregation)
+def why_not_recorded(layer: MessagePassing, edge_index: object) -> str | None:
+    """Why this call is left to PyG whatever its size, if it is."""
+    if not _is_edge_list(edge_index):
+        return "its edges are not a dense edge_index on a CPU or a CUDA device"
+    if isinstance(edge_index, EdgeIndex) and not _can_do_without(layer, edge_index):
+        return "its own code takes an EdgeIndex"
+    if layer.explain or layer.decomposed_layers != 1:
+        return "it is being explained or decomposed"
+    modules = () if layer.aggr_module is None else layer.aggr_module.modules()
+    if any(getattr(layer, name) for name in HOOKS) or must_be_called(modules):
+        return "a hook or a replaced aggregation needs its messages"
+    return None
 
 
 def replaceable_aggregation(layer: MessagePassing) -> aggr.Aggregation | None:
-    """The one that our reducers can stand in for, on messages that the layer has built."""
+    """The one that our reducers can stand in for."""
     aggregation = layer.aggr_module
     if type(aggregation) is aggr.DegreeScalerAggregation:
         aggregation = aggregation.aggr
     if aggregation is None or equivalents.why_not(aggregation) is not None:
         return None
-    return aggregation if _has_no_foreign(aggregation, "forward") else None
+    return aggregation if has_no_foreign(aggregation, "forward") else None
 
 
-def _has_pygs_propagate(cls: type) -> bool:
-    """PyG gives each class a method that it generates, and keeps the one that was there."""
+def are_floats(rows: object) -> TypeGuard[Tensor]:
+    return _has_kernels(rows) and rows.dtype in FLOATS
+
+
+def _has_kernels(tensor: object) -> TypeGuard[Tensor]:
+    is_dense = isinstance(tensor, Tensor) and tensor.layout == torch.strided
+    return bool(is_dense and isinstance(tensor, Tensor) and (tensor.is_cpu or tensor.is_cuda))
+
+
+def _is_edge_list(edge_index: object) -> bool:
+    return bool(
+        _has_kernels(edge_index)
+        and edge_index.dtype in (torch.int32, torch.int64)
+        and edge_index.ndim == 2
+        and edge_index.shape[0] == 2
+    )
+
+
+def _can_do_without(layer: MessagePassing, edge_index: EdgeIndex) -> bool:
+    """Whether the plain tensor and its size give the same. On sorted edges PyG may call
+    `message_and_aggregate`, which ignores the flow."""
     methods = [
         vars(base)[name]
-        for base in cls.__mro__
-        for name in ("propagate", "_orig_propagate")
+        for base in type(layer).__mro__
+        for name in ("propagate", "_orig_propagate", "edge_updater", "_orig_edge_updater")
         if name in vars(base)
     ]
-    return all(map(_is_pygs, methods))
+    if not all(map(_is_pygs, methods)):
+        return False
+    if not (edge_index.is_sorted_by_col and layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX):
+        return True
+    is_stock = is_written_by_pyg(type(layer).message_and_aggregate)
+    return (
+        is_stock and "message_and_aggregate" not in vars(layer) and layer.flow == "source_to_target"
+    )
 
 
-def _is_pygs(propagate: object) -> bool:
-    return module_of(propagate).endswith("_propagate") or is_written_by_pyg(propagate)
+def _is_pygs(method: object) -> bool:
+    """PyG gives each class methods that it generates, and keeps those that were there."""
+    return module_of(method).endswith(("_propagate", "_edge_updater")) or is_written_by_pyg(method)
 
 
-def _has_no_foreign(module: torch.nn.Module, name: str) -> bool:
+def has_no_foreign(module: torch.nn.Module, name: str) -> bool:
     """Whether any attribute of this name is ours, or the one that PyG's explainer leaves."""
-    own = vars(module).get(name)
-    if own is None or type(getattr(own, "__self__", None)).__name__ == "Fusion":
+    method = vars(module).get(name)
+    if method is None or type(getattr(method, "__self__", None)).__name__ == "Fusion":
         return True
     left = [getattr(type(module), f"_{kind}_{name}", module) for kind in ("jinja", "orig")]
-    return getattr(own, "__func__", None) in left
-
-
-def needs_its_messages(layer: MessagePassing) -> bool:
-    """Whether anything expects to see them in this call."""
-    if layer.explain or layer.decomposed_layers != 1:
-        return True
-    has_own_hooks = any(getattr(layer, name) for name in PROPAGATE_HOOKS)
-    return has_own_hooks or must_be_called(layer.aggr_module.modules())
-
-
-def steps_of(cls: Any) -> list[object]:
-    """What fusing skips, so that replacing any of it later can be noticed. A notebook that reloads
-    a class keeps its functions, and replaces their code."""
-    methods = [getattr(cls, name) for name in SKIPPED_STEPS]
-    return [*methods, getattr(cls.message, "__code__", None)]
-
-
-def has_same_steps(layer: MessagePassing, steps: list[object]) -> bool:
-    if any(name in vars(layer) for name in SKIPPED_STEPS) or not _is_pygs(type(layer).propagate):
-        return False
-    return all(now is before for now, before in zip(steps_of(type(layer)), steps, strict=True))
+    return getattr(method, "__func__", None) in left
 
 
 def must_be_called(modules: Iterable[torch.nn.Module]) -> bool:
@@ -115,10 +109,10 @@ def must_be_called(modules: Iterable[torch.nn.Module]) -> bool:
     if shared._global_forward_hooks or shared._global_forward_pre_hooks:
         return True
     return any(
-        own._forward_hooks
-        or own._forward_pre_hooks
-        or own._backward_hooks
-        or own._backward_pre_hooks
-        or not _has_no_foreign(own, "forward")
-        for own in modules
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or not has_no_foreign(module, "forward")
+        for module in modules
     )

@@ -1,32 +1,37 @@
 """`fuse`: make the layers of an unchanged model aggregate on our kernels.
 
-A layer keeps its class and its parameters. It gets attributes of its own in place of `propagate`
-and of its aggregation's `forward`. They hand a call back to PyG wherever they could differ from it.
+A layer keeps its class and its parameters. It gets attributes of its own in place of `propagate`,
+`edge_updater` and its aggregation's `forward`. The first two run the class's method on marked
+edges, so that it gets lazy rows. They hand a call back to PyG wherever they could differ from it.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from .. import reducers
-from ..arrays.untraced import outside_torch_compile
+from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
+from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_forward_mode_nested
+from ..reducing.messages.marked_index import mark_of, real
+from ..reducing.messages.recording import is_worth_a_second_try
+from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
 from . import equivalents, fusibility
 from .aggregation import BucketAggregation, plain
-from .gathering import are_floats, read_gathering
-from .message_forms import MessageForm
-from .stock import has_stock_attention
+from .fusibility import are_floats
+from .recording import Checkpoint, Edges, record
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
-PICKLE_VERSION = 2
+PICKLE_VERSION = 3
+RECORDED_METHODS = ("propagate", "edge_updater")
 COPYING_METHODS = ("__getstate__", "_replicate_for_data_parallel")
 LEAST_SUMMED_VALUES = {"cpu": 500_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
@@ -43,7 +48,7 @@ def fuse(model: Module) -> Module:
         raise TypeError(f"fuse takes a torch.nn.Module, got {type(model).__name__}")
     for _, layer in _layers(model):
         fusion = _fusion_of(layer)
-        if fusion is None and _can_gain(layer):
+        if fusion is None and fusibility.why_not_fused(layer) is None:
             fusion = Fusion(layer)
         if fusion is not None:
             fusion.install()
@@ -52,26 +57,23 @@ def fuse(model: Module) -> Module:
 
 def fusion_report(model: torch.nn.Module) -> dict[str, str]:
     """For the name of each message-passing layer: "fused", or else "aggregation only" or
-    "unchanged", followed by a colon and the reason."""
+    "unchanged", followed by a colon and the reason.
+
+    Before any call, "fused" means that the layer will get lazy rows. Afterwards it is the outcome
+    of the last call, unless that was left to PyG only for its size.
+    """
     report = {}
     for name, layer in _layers(model):
-        reason = fusibility.why_not_fused(layer)
-        if not _can_gain(layer):
-            report[name] = f"unchanged: {reason}"
-        elif _fusion_of(layer) is None:
-            report[name] = "unchanged: fuse was not called on it"
+        fusion, reason = _fusion_of(layer), fusibility.why_not_fused(layer)
+        if reason is None and fusion is not None:
+            report[name] = fusion.outcome
         else:
-            report[name] = "fused" if reason is None else f"aggregation only: {reason}"
+            report[name] = f"unchanged: {reason or 'fuse was not called on it'}"
     return report
 
 
 def _layers(model: torch.nn.Module) -> Iterator[tuple[str, MessagePassing]]:
     return (pair for pair in model.named_modules() if isinstance(pair[1], MessagePassing))
-
-
-def _can_gain(layer: MessagePassing) -> bool:
-    is_fusible = fusibility.why_not_fused(layer) is None
-    return is_fusible or fusibility.replaceable_aggregation(layer) is not None
 
 
 def _fusion_of(layer: MessagePassing) -> Fusion | None:
@@ -85,26 +87,27 @@ class Fusion:
     __module__ = "bucketing.pyg"
 
     def __init__(self, layer: MessagePassing) -> None:
-        self.layer, self.is_hooked = layer, False
+        self.layer, self.is_hooked, self.is_installed = layer, False, False
         self.aggregation: aggr.Aggregation = None
-
-    def read_class(self) -> None:
-        self.steps = fusibility.steps_of(type(self.layer))
-        self.form: MessageForm | None = fusibility.fusible_form(type(self.layer))
+        self.outcome = "fused"
+        self.failure: str | None = None
+        """Why lazy rows could not follow the layer's code. It is not tried again."""
+        self.shared_edges: Edges | None = None
+        """From its `edge_updater` until its `propagate`."""
+        self.has_aggregated = False
 
     def install(self) -> None:
-        layer = self.layer
-        self.read_class()
+        layer, self.is_installed = self.layer, True
         self.hook()
         layer.__prepare_scriptable__ = self.prepare_scripting
-        self.aggregation = fusibility.replaceable_aggregation(layer)
-        if self.aggregation is not None:
-            self.aggregation.forward = self.aggregate
-        is_whole = not layer.explain and layer.decomposed_layers == 1
-        if is_whole and fusibility.why_not_fused(layer) is None:
-            layer.propagate = self.propagate
-        if has_stock_attention(type(layer)):
-            vars(layer).setdefault("edge_update", self.attend)
+        if (aggregation := fusibility.replaceable_aggregation(layer)) is not None:
+            self.aggregation, aggregation.forward = aggregation, self.aggregate
+        if isinstance(getattr(vars(layer).get("edge_update"), "__self__", None), Fusion):
+            del layer.edge_update
+        if not layer.explain and layer.decomposed_layers == 1:
+            for name in RECORDED_METHODS:
+                if fusibility.has_no_foreign(layer, name):
+                    setattr(layer, name, getattr(self, name))
 
     def hook(self) -> None:
         if not self.is_hooked and not torch.compiler.is_compiling():
@@ -138,32 +141,90 @@ class Fusion:
     def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
         if layer is not self.layer:
             _fuse_shallow_copy(layer)
-        elif torch.compiler.is_compiling() or self.form is None:
-            return
-        elif getattr(layer.propagate, "__self__", None) is layer:
-            self.install()  # PyG puts its own method back after explaining.
+        elif not torch.compiler.is_compiling():
+            self.shared_edges = None
+            # PyG puts its own method back after explaining.
+            if not self.is_installed or getattr(layer.propagate, "__self__", None) is layer:
+                self.install()
 
-    def propagate(
-        self, edge_index: Tensor, size: Sequence[int | None] | None = None, **inputs: object
-    ) -> Tensor:
-        layer, aggregation, found = self.layer, self.layer.aggr_module, None
+    def propagate(self, edge_index: Tensor, *arguments: Any, **inputs: Any) -> Any:
+        return self._call("propagate", edge_index, arguments, inputs)
+
+    def edge_updater(self, edge_index: Tensor, *arguments: Any, **inputs: Any) -> Any:
+        return self._call("edge_updater", edge_index, arguments, inputs)
+
+    def _call(self, name: str, edge_index: Any, arguments: Any, inputs: dict[str, Any]) -> Any:
+        layer = self.layer
         self.hook()
-        if self.form is not None and not _needs_torchs_operators():
-            found = read_gathering(layer, self.form, edge_index, size, inputs)
-        if (
-            found is None
-            or not _repays(aggregation, found.src.shape[0], found.rows, found.axis)
-            or fusibility.why_no_gather(aggregation) is not None
-            or not fusibility.has_same_steps(layer, self.steps)
-            or fusibility.needs_its_messages(layer)
-        ):
-            return type(layer).propagate(layer, edge_index, size=size, **inputs)
-        rows, axis, src, dst, num_nodes, weights = found
-        if not isinstance(aggregation, BucketAggregation):
-            return equivalents.aggregate(aggregation, dst, num_nodes, rows, axis, src, weights)
-        schedule = aggregation._schedule_for(dst, num_nodes)
-        out = aggregation._reduce(schedule, rows.movedim(axis, 0), gather=src, weights=weights)
-        return out.movedim(0, axis).contiguous()
+        if _needs_torchs_operators():
+            return getattr(type(layer), name)(layer, edge_index, *arguments, **inputs)
+        reason = self.failure or fusibility.why_not_recorded(layer, edge_index)
+        is_strict_export = is_dynamo_tracing() and TORCH_BINDING.is_tracing(edge_index)
+        if reason is not None or is_strict_export or not self._repays(edge_index, inputs):
+            return self._hand_back(name, edge_index, arguments, inputs, reason)
+        checkpoint = Checkpoint(layer, edge_index)
+        try:
+            record_call = (
+                self._record if is_dynamo_tracing() else self._record_outside_torch_compile
+            )
+            return record_call(name, edge_index, arguments, inputs)
+        except Exception as error:
+            if not is_worth_a_second_try(error):
+                raise
+            reason = "lazy rows cannot follow it" + ("" if is_dynamo_tracing() else f": {error}")
+        checkpoint.restore()
+        result = self._hand_back(name, edge_index, arguments, inputs, reason)
+        # A checkpoint's second pass must save the same tensors, so it has to fail again.
+        if not torch.compiler.is_compiling() and not _has_saved_tensors_hooks():
+            self.failure = reason
+        return result
+
+    def _record(self, name: str, edge_index: Any, arguments: Any, inputs: dict[str, Any]) -> Any:
+        layer, is_eager = self.layer, not torch.compiler.is_compiling()
+        edges = self.shared_edges if is_eager else None
+        if edges is None or not edges.are_still(edge_index, layer.flow):
+            edges = Edges(edge_index, _as_int64(plain(edge_index)), layer.flow)
+        if isinstance(edge_index, EdgeIndex):  # PyG takes these in place of a given size.
+            arguments, inputs = (), {**inputs, "size": (edge_index.num_rows, edge_index.num_cols)}
+        method = getattr(type(layer), name)
+        result, report = record(edges, lambda marked: method(layer, marked, *arguments, **inputs))
+        if is_eager:
+            self.shared_edges = edges if name == "edge_updater" else None
+        if name == "propagate":
+            self.outcome = report or "unchanged: its aggregation is no sum, mean or extreme of ours"
+        return result
+
+    _record_outside_torch_compile = outside_torch_compile(_record)
+
+    def _hand_back(
+        self, name: str, edge_index: Any, arguments: Any, inputs: Any, reason: str | None
+    ) -> Any:
+        """The aggregation may still be ours. Without a reason, the report stays as it is."""
+        layer, is_reported = self.layer, reason is not None and not torch.compiler.is_compiling()
+        if type(edge_index) is Tensor and edge_index.layout == torch.strided:
+            edge_index = _as_int64(edge_index)
+        if is_reported:
+            self.has_aggregated = False
+        result = getattr(type(layer), name)(layer, edge_index, *arguments, **inputs)
+        if is_reported and name == "propagate":
+            self.outcome = f"{'aggregation only' if self.has_aggregated else 'unchanged'}: {reason}"
+        return result
+
+    def _repays(self, edge_index: Tensor, inputs: Mapping[str, Any]) -> bool:
+        """Only a reducer that PyG is slow at does so at any size."""
+        layer, aggregation = self.layer, self.aggregation
+        is_ours = isinstance(layer.aggr_module, BucketAggregation)
+        is_slow_in_pyg = aggregation is not None and not equivalents.is_only_sums(aggregation)
+        if is_ours or is_slow_in_pyg or torch.compiler.is_compiling():
+            return True
+        # Attention's scores are few, but the messages that follow them are not.
+        sizes = [getattr(layer, name, None) for name in ("heads", "out_channels")]
+        features = sizes[0] * sizes[1] if all(type(size) is int for size in sizes) else 0  # type: ignore[operator]
+        for value in inputs.values():
+            for rows in value if isinstance(value, (tuple, list)) else [value]:
+                if isinstance(rows, Tensor) and -rows.ndim <= layer.node_dim < rows.ndim:
+                    features = max(features, rows.numel() // max(rows.shape[layer.node_dim], 1))
+        return not _is_small(edge_index.shape[1] * features, edge_index.device)
 
     @torch.jit.unused  # type: ignore[untyped-decorator]  # Then TorchScript takes the class's `forward`.
     def aggregate(
@@ -174,7 +235,7 @@ class Fusion:
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        aggregation = self.aggregation
+        aggregation, mark = self.aggregation, mark_of(index)
         self.hook()
         if (
             index is None
@@ -182,44 +243,27 @@ class Fusion:
             or index.ndim != 1
             or _needs_torchs_operators()
             or not are_floats(x)
-            or not _repays(aggregation, x.shape[dim], x, dim)
+            or (mark is None and not _repays_on_messages(aggregation, x))
             or equivalents.why_not(aggregation) is not None
             or fusibility.must_be_called(list(aggregation.modules())[1:])
         ):
             return type(aggregation).forward(aggregation, x, _as_int64(index), ptr, dim_size, dim)
-        return equivalents.aggregate(aggregation, plain(index), dim_size, x, dim % x.ndim)
+        if not torch.compiler.is_compiling():
+            self.has_aggregated = True
+        axis, ids = dim % x.ndim, plain(index)
+        is_by_node = mark is not None and mark.end == "node" and mark.recording.is_open
 
-    def attend(
-        self,
-        alpha_j: Tensor,
-        alpha_i: Tensor | None,
-        edge_attr: Tensor | None,
-        index: Tensor,
-        ptr: Tensor | None,
-        dim_size: int | None,
-    ) -> Tensor:
-        """What `GATConv.edge_update` computes, with our softmax."""
-        layer = self.layer
-        if (
-            dim_size is None
-            or _needs_torchs_operators()
-            or not has_stock_attention(type(layer))
-            or not are_floats(alpha_j)
-            or _is_small(alpha_j.numel() * layer.out_channels, alpha_j.device)
-        ):
-            named = {"edge_attr": edge_attr, "ptr": ptr, "dim_size": dim_size}
-            return type(layer).edge_update(
-                layer, alpha_j=alpha_j, alpha_i=alpha_i, index=_as_int64(index), **named
-            )
-        scores = alpha_j if alpha_i is None else alpha_j + alpha_i
-        if edge_attr is not None and layer.lin_edge is not None:
-            projected = layer.lin_edge(edge_attr[:, None] if edge_attr.ndim == 1 else edge_attr)
-            scores = scores + (
-                projected.unflatten(1, (layer.heads, layer.out_channels)) * layer.att_edge
-            ).sum(-1)
-        scores = torch.nn.functional.leaky_relu(scores, layer.negative_slope)
-        shares = Schedule(plain(index), dim_size).group_apply(reducers.softmax, scores)
-        return torch.nn.functional.dropout(shares, layer.dropout, layer.training)
+        def reduce(wanted: list[Reducer]) -> list[Tensor]:
+            if mark is not None and is_by_node and mark.recording.has_nodes(dim_size, x, axis):
+                return mark.recording.reduce(wanted, x, axis)
+            results: list[Tensor] = Schedule(ids, dim_size).reduce(wanted, real(x).movedim(axis, 0))
+            return [each.movedim(0, axis).contiguous() for each in results] if axis else results
+
+        return equivalents.aggregate(aggregation, ids, dim_size, axis, reduce)
+
+    def attend(self, *arguments: Any, **inputs: Any) -> Any:
+        """Older pickles hold this in place of `edge_update`, until their first call."""
+        return type(self.layer).edge_update(self.layer, *arguments, **inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": PICKLE_VERSION, "layer": self.layer, "aggregation": self.aggregation}
@@ -227,16 +271,15 @@ class Fusion:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > PICKLE_VERSION:
             raise ValueError("a later release of bucketing pickled this fused model: upgrade")
-        self.layer, self.aggregation = state["layer"], state["aggregation"]
-        self.is_hooked = False
-        self.read_class()  # Version 1 also holds a form, but the class may have been edited since.
+        Fusion.__init__(self, state["layer"])
+        self.aggregation = state["aggregation"]
         self.layer.__prepare_scriptable__ = self.prepare_scripting  # The first pickles lack it.
 
 
 @outside_torch_compile
 def _fuse_shallow_copy(layer: MessagePassing) -> None:
     """Such as a replica of DataParallel, whose methods still belong to the original."""
-    for name in ("propagate", "edge_update"):
+    for name in (*RECORDED_METHODS, "edge_update"):
         if isinstance(getattr(vars(layer).get(name), "__self__", None), Fusion):
             delattr(layer, name)
     Fusion(layer).install()
@@ -249,7 +292,11 @@ def _needs_torchs_operators() -> bool:
     return not torch.compiler.is_compiling() and is_forward_mode_nested()
 
 
-def _as_int64(index: Tensor | None) -> Tensor | None:
+def _has_saved_tensors_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _as_int64(index: Any) -> Any:
     """With int32, torch's scatter on a CPU has a wrong gradient."""
     return index.long() if index is not None and index.dtype == torch.int32 else index
 
@@ -260,7 +307,7 @@ def _is_small(values: int, device: torch.device) -> bool:
     return is_known and values < LEAST_SUMMED_VALUES[device.type]
 
 
-def _repays(aggregation: aggr.Aggregation, edges: int, rows: Tensor, axis: int) -> bool:
+def _repays_on_messages(aggregation: aggr.Aggregation, messages: Tensor) -> bool:
     if not equivalents.is_only_sums(aggregation) or torch.compiler.is_compiling():
         return True
-    return not _is_small(edges * rows.numel() // max(rows.shape[axis], 1), rows.device)
+    return not _is_small(messages.numel(), messages.device)

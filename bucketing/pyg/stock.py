@@ -3,18 +3,8 @@
 Comparing it with its class's attribute would not do, since that is what a user replaces.
 """
 
-from torch_geometric.nn import GATConv, MessagePassing, aggr
-from torch_geometric.nn.conv import gat_conv
+from torch_geometric.nn import aggr
 
-PROPAGATE_STEPS = (
-    "aggregate",
-    "update",
-    "_check_input",
-    "_collect",
-    "_lift",
-    "_index_select",
-    "_set_size",
-)
 AGGREGATION_STEPS = ("forward", "reduce", "__call__")
 
 
@@ -34,20 +24,12 @@ def _originals(owner: type, names: tuple[str, ...]) -> dict[str, object]:
 
 
 ORIGINALS = {
-    MessagePassing: _originals(MessagePassing, ("propagate", *PROPAGATE_STEPS)),
-    GATConv: _originals(GATConv, ("edge_update",)),
-} | {
     owner: _originals(owner, AGGREGATION_STEPS)
     for owner in vars(aggr).values()
     if isinstance(owner, type)
 }
-SOFTMAX = gat_conv.softmax if is_written_by_pyg(gat_conv.softmax) else None
 
 
 def is_stock(cls: type, name: str, owner: type) -> bool:
     """Whether `cls` has the method that PyG gave `owner`."""
     return getattr(cls, name) is ORIGINALS[owner].get(name)
-
-
-def has_stock_attention(cls: type) -> bool:
-    return is_stock(cls, "edge_update", GATConv) and gat_conv.softmax is SOFTMAX

@@ -34,6 +34,10 @@ class Connection(NamedTuple):
     is_valid: Any = None
     """In a JAX trace, whether all ids are in range. If not, every result is NaN."""
 
+    @property
+    def num_edges(self) -> int:
+        return self.index_arrays.edges.shape[0]
+
     def with_gather(self, gather: Array, limit: int, num_sources: int) -> "Connection":
         """The kernels get a checked copy, so the caller may change `gather` afterwards."""
         binding, index_arrays = self.operations.binding(), self.index_arrays

@@ -24,6 +24,7 @@ from bucketing_kernels.reducers.contract import (
 
 from ..arrays.libraries import to_host
 from ..arrays.protocols import Array
+from ..arrays.untraced import is_dynamo_tracing
 from ..backends import run_on_target
 
 Arrays: TypeAlias = Sequence[Any]
@@ -94,7 +95,7 @@ def is_wide(count: int) -> bool:
     """Whether it needs int64. A compiler may not know a size, as after self-loops are removed. It
     is then taken to be narrow, which the compiled program checks. An exported one must hold for
     all sizes, and can: the layout only passes from one of our operators to the next."""
-    if isinstance(count, int):
+    if isinstance(count, int) and not is_dynamo_tracing():
         return count > INT32_MAX
     import torch
 

@@ -20,6 +20,7 @@ from .call_inputs import Inputs
 from .connection import Connection, on_mailbox
 from .messages.formula import Formula
 from .messages.recording import Rows
+from .messages.views import Message
 from .operations import operations_for
 from .trees import rebuild
 
@@ -174,7 +175,26 @@ def reducer(function: Callable[..., float]) -> Reducer:
 def run_reducers(
     reducers: list[Reducer], connection: Connection, inputs: Inputs, fill: float
 ) -> list[Tree]:
-    """A result for each reducer, shaped like the values. The statistics share their passes."""
+    """A result for each reducer, shaped like the values."""
+    place = "edge" if inputs.gather is None else "source"
+    messages = [
+        array.current() if isinstance(array, Rows) else Formula.of(place, array)
+        for array in inputs.arrays
+    ]
+    by_array = [
+        reduce_message(reducers, connection, each, inputs.weights, fill) for each in messages
+    ]
+    return [rebuild(inputs.values, arrays) for arrays in zip(*by_array, strict=True)]
+
+
+def reduce_message(
+    reducers: list[Reducer],
+    connection: Connection,
+    message: Message,
+    weights: Array | None = None,
+    fill: float = 0.0,
+) -> list[Array]:
+    """A result for each reducer. The statistics share their passes."""
     statistics = [each.statistic for each in reducers if isinstance(each, StatisticReducer)]
 
     def run(formula: Formula, weights: Array | None) -> list[Array]:
@@ -186,14 +206,9 @@ def run_reducers(
             for reducer in reducers
         ]
 
-    place = "edge" if inputs.gather is None else "source"
-    by_array = [
-        connection.for_each_part(array.current(), inputs.weights, run)
-        if isinstance(array, Rows)
-        else run(Formula.of(place, array), inputs.weights)
-        for array in inputs.arrays
-    ]
-    return [rebuild(inputs.values, arrays) for arrays in zip(*by_array, strict=True)]
+    if isinstance(message, Formula):
+        return run(message, weights)
+    return connection.for_each_part(message, weights, run)
 
 
 def plain_number(name: str, value: Any) -> Any:

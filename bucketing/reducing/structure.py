@@ -17,7 +17,7 @@ from .call_inputs import EdgeCount, Inputs
 from .connection import Connection, both, connect_padded
 from .kernel_calls import LAY_OUT, RECEIVERS, IndexArrays
 from .mailboxes import Mailboxes, exact_mailboxes, read_blocks
-from .operations import operations_for
+from .operations import Operations, operations_for
 from .trees import leaves, map_arrays
 
 
@@ -119,15 +119,17 @@ class Structure:
     def mailboxes(self) -> Mailboxes:
         return self.parts.mailboxes or exact_mailboxes(self.layout(), self.buckets())
 
+    def index_arrays_beside(self, operations: Operations, like: Array) -> IndexArrays:
+        arrays = self.parts.index_arrays or IndexArrays(*self.layout())
+        if not operations.is_beside(arrays.edges, like):
+            arrays = map_arrays(lambda ids: operations.indices("the schedule", ids, like), arrays)
+        return arrays
+
     def connect(self, inputs: Inputs) -> Connection:
         """For the kernels, beside the values."""
         operations, like, num_nodes = inputs.operations, inputs.arrays[0], self.shape.num_nodes
-
-        def beside_values(ids: Array) -> Array:
-            return operations.indices("the schedule", ids, like)
-
         if self.edge_count.edges is None or inputs.num_edges != self.edge_count.edges:
-            index = beside_values(self.padded_index())
+            index = operations.indices("the schedule", self.padded_index(), like)
             connection = connect_padded(operations, index[: inputs.num_edges], num_nodes)
             if inputs.num_edges < len(index):
                 has_all = (index[inputs.num_edges :] == num_nodes).all()
@@ -135,13 +137,11 @@ class Structure:
                     _check_has_all(has_all, inputs.num_edges)
                 connection = connection._replace(is_valid=both(connection.is_valid, has_all))
         else:
-            index_arrays, is_valid = self.parts.index_arrays or IndexArrays(*self.layout()), None
+            index_arrays, is_valid = self.index_arrays_beside(operations, like), None
             if self.parts.kept_index is not None:
                 binding = operations_for(self.parts.kept_index, "the schedule").binding()
                 if binding.is_tracing(self.parts.kept_index):
                     is_valid = binding.guard(self.index(), num_nodes, "index")[1]
-            if not operations.is_beside(index_arrays.edges, like):
-                index_arrays = map_arrays(beside_values, index_arrays)
             connection = Connection(operations, index_arrays, num_nodes, is_valid=is_valid)
         if inputs.gather is None:
             return connection

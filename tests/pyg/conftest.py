@@ -1,16 +1,29 @@
 import pytest
 
 from bucketing import Schedule
+from bucketing.reducing.messages import marked_index
+from bucketing.reducing.messages.views import formulas_in
 
 
 @pytest.fixture
 def gathers(monkeypatch):
-    """For each call of `reduce`, whether it went straight from the node features."""
+    """For each aggregation on our kernels, whether it went straight from the node features."""
     calls, reduce = [], Schedule.reduce
+    reduce_lazily = marked_index.LayerRecording.reduce
 
     def counted(*arguments, **options):
         calls.append(options.get("gather") is not None)
         return reduce(*arguments, **options)
 
+    def counted_lazily(recording, wanted, messages, *more):
+        rows = marked_index.rows_of(messages)
+        formulas = formulas_in(rows.current()) if rows is not messages else []
+        if recording.operation not in ("scatter_add_", "scatter_reduce_"):  # As in a softmax.
+            calls.append(
+                any(step.operation == "source" for each in formulas for step in each.steps)
+            )
+        return reduce_lazily(recording, wanted, messages, *more)
+
     monkeypatch.setattr(Schedule, "reduce", counted)
+    monkeypatch.setattr(marked_index.LayerRecording, "reduce", counted_lazily)
     return calls

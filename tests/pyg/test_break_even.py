@@ -1,23 +1,19 @@
 """`fuse` leaves small sums to PyG, and what is small depends on the device."""
 
-from unittest import mock
-
 import pytest
 import torch
 from torch_geometric import nn
 
-from bucketing import Schedule
 from bucketing.pyg import fuse, fusion
 
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 @pytest.mark.parametrize("is_large", [False, True])
-def test_both_sides_of_the_threshold(place, is_large):
+def test_both_sides_of_the_threshold(place, is_large, gathers):
     edges = {"cpu": 5_000, "cuda": 500_000}[place] - (not is_large)
     x, edge_index = torch.ones(9, 100, device=place), torch.randint(9, (2, edges), device=place)
-    with mock.patch.object(Schedule, "reduce", autospec=True, side_effect=Schedule.reduce) as ours:
-        out = fuse(nn.SimpleConv())(x, edge_index)
-    assert ours.called == is_large
+    out = fuse(nn.SimpleConv())(x, edge_index)
+    assert gathers == [True] * is_large
     assert torch.equal(out[:, 0].long(), edge_index[1].bincount())
 
 

@@ -53,7 +53,7 @@ def assert_runs_as(exported, plain, *sizes):
 def assert_is_fused(model, plain, gathers):
     gathers.clear()
     assert_runs_as(model, plain, LARGE)
-    assert gathers == [True, True, True, False]
+    assert gathers == [True] * 4
     assert fusion_report(model) == fusion_report(fuse(copy.deepcopy(plain)))
 
 

@@ -135,12 +135,9 @@ def test_other_layers(x, edge_index, gathers):
         "x, e", [(own, "x, e -> x") for own in (pna, edge_conv, nn.SAGEConv(8, 3, "softmax"))]
     )
     report = fusion_report(assert_same_as_plain(model, x, edge_index))
-    assert [each.split(":")[0] for each in report.values()] == ["aggregation only"] * 2 + [
-        "unchanged"
-    ]
-    assert report["module_2"] == "unchanged: no reducer matches SoftmaxAggregation"
+    assert list(report.values()) == ["fused"] * 3
     assert fusion_report(model)["module_0"] == "unchanged: fuse was not called on it"
-    assert gathers == [False, False]
+    assert gathers == [True, True]
 
 
 @pytest.mark.parametrize("method", ["message", "aggregate", "update", "propagate"])
@@ -162,7 +159,7 @@ def test_a_subclass_that_changes_a_step_is_respected(method, x, edge_index):
 
     setattr(Changed, method, locals()[method])
     fused = assert_same_as_plain(Changed(), x, edge_index)
-    assert fusion_report(fused)[""].startswith("aggregation only")
+    assert fusion_report(fused) == {"": "fused"}
 
 
 class Model(torch.nn.Module):

@@ -176,16 +176,14 @@ def test_a_model_that_is_loaded_after_its_class_was_edited(tmp_path):
     (tmp_path / "intact.py").write_text(LAYER)
     code = """
         import pickle, sys, torch, bucketing.pyg, intact, edited
-        from unittest import mock
         stored = pickle.dumps(bucketing.pyg.fuse(intact.Layer("max")))
         del intact.Layer.propagate  # As in a new process, where PyG has yet to generate it.
         x, edge_index = torch.tensor([[1.0], [2.0]]), torch.tensor([[0, 1], [1, 0]])
         for intact.Layer in (intact.Layer, edited.Layer):
-            layer, reduce = pickle.loads(stored), bucketing.Schedule.reduce
-            with mock.patch("bucketing.Schedule.reduce", autospec=True, side_effect=reduce) as spy:
-                print(layer(x, edge_index)[:, 0].tolist(), spy.call_args[1]["gather"] is not None)
+            layer = pickle.loads(stored)
+            print(layer(x, edge_index)[:, 0].tolist(), bucketing.pyg.fusion_report(layer)[""])
     """
-    assert run_code(code, cwd=tmp_path).splitlines() == ["[2.0, 1.0] True", "[20.0, 10.0] False"]
+    assert run_code(code, cwd=tmp_path).splitlines() == ["[2.0, 1.0] fused", "[20.0, 10.0] fused"]
 
 
 @pytest.mark.parametrize(

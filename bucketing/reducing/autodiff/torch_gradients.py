@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils.weak import WeakIdKeyDictionary
 
 from bucketing_kernels.formulas.program import parse
 
-from ..kernel_calls import EVALUATE, INDEX_ARRAYS, Arrays, Evaluation, IndexArrays
+from ..kernel_calls import EVALUATE, INDEX_ARRAYS, Arrays, Evaluation, IndexArrays, KernelCall
 from .gradients import Differentiation, OperandSpec
 from .torch_operators import LIBRARY, call, call_for_each, is_forward_mode_nested, is_transformed
 
@@ -76,6 +77,22 @@ class _Settings:
         self.evaluation = evaluation
 
 
+_layouts_by_source = WeakIdKeyDictionary()
+
+
+def _call_once(kernel: KernelCall, by_node: Arrays, *counts: int) -> list[Tensor]:
+    """Every backward pass over the same edges shares their layout by source. It lives as long as
+    autograd keeps the sources. A compiler merges equal calls by itself."""
+    sources = by_node[-1]
+    if type(sources) is not Tensor or is_transformed() or torch._C._len_torch_dispatch_stack():
+        return call(kernel, by_node, *counts)
+    known = _layouts_by_source.setdefault(sources, {})
+    if counts not in known:
+        known[counts] = call(kernel, by_node, *counts)
+    layout: list[Tensor] = known[counts]
+    return layout
+
+
 def _save(context: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
     settings, *arrays = inputs
     operands = arrays[INDEX_ARRAYS:]
@@ -86,7 +103,7 @@ def _save(context: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> Non
         for at, operand in enumerate(operands)
         if operand.requires_grad or (is_transformed() and operand.is_floating_point())
     ]
-    context.derivatives = Differentiation(settings.evaluation, specs, wanted, evaluate, call)
+    context.derivatives = Differentiation(settings.evaluation, specs, wanted, evaluate, _call_once)
     differentiable = context.derivatives.program.differentiable
     if len(differentiable) < len(outputs):
         constants = [output for at, output in enumerate(outputs) if at not in differentiable]

@@ -15,7 +15,7 @@ from ..operations import JAX, TORCH, operations_for
 from ..structure import Structure
 from ..trees import leaves, map_arrays, map_leaves
 from .numpy_rows import NumpyRecording
-from .recording import Recording, Rows
+from .recording import Recording, Rows, is_worth_a_second_try
 
 
 def messages_of(
@@ -101,9 +101,12 @@ def _record(
     recording, arguments = start()
     try:
         messages, has_failed = recording.run(function, arguments), False
-    except Exception:  # On real arrays it works, or raises an error that speaks of those.
+    except Exception as error:
+        if not is_worth_a_second_try(error):
+            raise
         has_failed = True
-    recording.close()
+    finally:
+        recording.close()
     if not has_failed:
         recording.check_unchanged()
         return messages

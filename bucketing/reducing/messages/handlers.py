@@ -31,7 +31,8 @@ PLAIN = (
 def follow(recording: Recording, name: str, use: Use, in_place: bool = False) -> Any:
     """The result of one use of lazy rows. With `in_place`, it changes its first argument."""
     is_lazy = any(rows.built is None for rows in use.all_rows())
-    handler = HANDLERS.get(name) if is_lazy else None
+    is_batch = any(rows.axis for rows in use.all_rows())
+    handler = HANDLERS.get(name) if is_lazy and not is_batch else None
     target = use.arguments[0] if in_place else None
     if not in_place:
         result = None if handler is None else handler(recording, use)
@@ -214,10 +215,12 @@ def _filled_with(number: float | None) -> Handler:
     return handle
 
 
-def _cast(recording: Recording, use: Use) -> Rows | None:
+def _cast(recording: Recording, use: Use) -> Any:
     """Also what leaves the rows as they are, and then perhaps copies them."""
     rows = use.arguments[0]
-    if not isinstance(rows, Rows) or rows.built is not None:
+    if not isinstance(rows, Rows):  # As in `x.type_as(rows)`.
+        return view_handlers.tried(recording, use)
+    if rows.built is not None:
         return None
     before = recording.blank((0,) * len(rows.shape), rows.message.dtype)
 

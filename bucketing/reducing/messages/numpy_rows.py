@@ -12,10 +12,9 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ...arrays.protocols import Array
-from ..connection import Connection
 from ..trees import map_leaves
 from .handlers import follow
-from .recording import Recording, Rows, UnrecordableError, Use
+from .recording import Edges, Recording, Rows, UnrecordableError, Use
 from .views import Shape
 
 UFUNCS = {
@@ -179,7 +178,7 @@ class LazyArray(NDArrayOperatorsMixin):
 class NumpyRecording(Recording):
     """CuPy's too."""
 
-    def __init__(self, connection: Connection, like: Array) -> None:
+    def __init__(self, connection: Edges, like: Array) -> None:
         super().__init__(connection, like)
         self.can_lend = isinstance(like, np.ndarray)
         self._wrappers: list[weakref.ref[LazyArray]] = []

@@ -7,7 +7,7 @@ Any other builds its arguments, once, and runs on those. So what is not understo
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from bucketing_kernels.formulas.program import FLOATS, working_dtype
 
 from ...arrays.libraries import name_of
 from ...arrays.protocols import Array
-from ..connection import Connection
+from ...arrays.untraced import is_dynamo_tracing
+from ..operations import Operations
 from ..trees import leaves, map_leaves
 from . import views
 from .formula import Formula
@@ -30,12 +31,34 @@ class UnrecordableError(RuntimeError):
     """The function did something that lazy rows cannot follow. It is run again on real arrays."""
 
 
+def is_worth_a_second_try(error: Exception) -> bool:
+    """On real arrays a function works, or raises an error that speaks of those. But torch's
+    checkpoint ends its second pass with an exception."""
+    return is_dynamo_tracing() or type(error).__name__ != "_StopRecomputationError"
+
+
+class Edges(Protocol):
+    """Where formulas are evaluated. `Connection` has these methods."""
+
+    @property
+    def operations(self) -> Operations: ...
+    @property
+    def num_edges(self) -> int: ...
+    def run(self, program: str, formula: Formula) -> list[Array]: ...
+    def stored(self, formula: Formula) -> Formula: ...
+    def build(self, message: Message) -> Array: ...
+
+
 class Rows:
     """They are a `message` until they are built. From then on the array may be changed in place,
     so only that counts. A view has a `parent`, and is built with it."""
 
-    def __init__(self, recording: Recording, message: Message, parent: Rows | None = None) -> None:
+    def __init__(
+        self, recording: Recording, message: Message, parent: Rows | None = None, axis: int = 0
+    ) -> None:
         self.recording, self.message, self.parent = recording, message, parent
+        self.axis = axis
+        """That of the edges. In a batch of torch, it is not the first."""
         self.built: Array | None = None
         self.has_views = False
         self.is_callers: bool = parent is not None and parent.is_callers
@@ -43,10 +66,14 @@ class Rows:
 
     @property
     def shape(self) -> Shape:
-        return (self.recording.num_edges, *self.message.shape)
+        inner = self.message.shape
+        return (*inner[: self.axis], self.recording.num_edges, *inner[self.axis :])
 
     def current(self) -> Message:
-        return self.message if self.built is None else Formula.of("edge", self.built)
+        built: Any = self.built
+        if built is None:
+            return self.message
+        return Formula.of("edge", built.movedim(self.axis, 0) if self.axis else built)
 
     def build(self) -> Array:
         return self.recording.build(self)
@@ -93,9 +120,9 @@ class Recording:
     """Whether a change to the caller's arrays would be noticed. If not, they are copied before the
     function gets hold of them."""
 
-    def __init__(self, connection: Connection, like: Array) -> None:
+    def __init__(self, connection: Edges, like: Array) -> None:
         self.connection, self.operations, self.like = connection, connection.operations, like
-        self.num_edges: int = connection.index_arrays.edges.shape[0]
+        self.num_edges: int = connection.num_edges
         self._unbuilt_views: list[tuple[Rows, Callable[[Any], Array]]] = []
 
     def wrap(self, rows: Rows) -> Any:
@@ -116,6 +143,13 @@ class Recording:
 
     def lend(self, array: Array) -> Array:
         return array
+
+    def snapshot(self, array: Array) -> Array:
+        """A copy, since the function may change its own arrays before a formula is evaluated."""
+        return self.operations.copy(array)
+
+    def note_built(self, shape: Shape) -> None:
+        """An array with a row of this shape for each edge has been made."""
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         """The function's result, in which `Rows` stand for lazy ones, as in the arguments."""
@@ -155,16 +189,21 @@ class Recording:
         while root.parent is not None:
             root = root.parent
         if root.built is None:
-            root.built = self.connection.build(root.message)
-            first, *others = views.formulas_in(root.message)
-            if not others and first.is_operand and first.steps[0].operation == "edge":
-                root.built = self.operations.copy(root.built)  # Other formulas read the original.
+            built: Any = self.build_part(root.message)
+            if _is_by_edge(root.message):
+                built = self.operations.copy(built)  # Other formulas read the original.
+            root.built = built.movedim(0, root.axis).contiguous() if root.axis else built
             for view, take in self._unbuilt_views:
                 if view.built is None and view.parent is not None and view.parent.built is not None:
                     view.built = take(view.parent.built)
         if rows.built is None:
             raise UnrecordableError("a view of lazy rows was used after its function had returned")
         return rows.built
+
+    def build_part(self, message: Message) -> Array:
+        if not _is_by_edge(message):
+            self.note_built(message.shape)
+        return self.connection.build(message)
 
     def built(self, value: object) -> Any:
         return value.build() if isinstance(value, Rows) else value
@@ -182,8 +221,7 @@ class Recording:
         is_by_edge = value.ndim == ndim and value.shape[0] != 1
         if is_by_edge and value.shape[0] != self.num_edges:
             return None
-        # A copy, since the function may change its own arrays before the formula is evaluated.
-        copy = self.operations.copy(value)
+        copy = self.snapshot(value)
         if name_of(copy.dtype) not in (*FLOATS, "bool") or copy.ndim == 0:
             is_mask = name_of(copy.dtype) == "bool"
             copy = copy if is_mask else self.operations.astype(copy, working_dtype(name_of(dtype)))
@@ -203,11 +241,18 @@ class Recording:
             formula = Formula.apply(operation, parts, part_shape, dtype)
             for at in sorted(range(len(parts)), key=lambda at: -len(parts[at].steps)):
                 if len(formula.steps) > MOST_STEPS or len(formula.operands) > MOST_OPERANDS:
+                    self.note_built(parts[at].shape)
                     parts[at] = self.connection.stored(parts[at])
                     formula = Formula.apply(operation, parts, part_shape, dtype)
             return formula
 
         return views.elementwise(arguments, shape, apply_to_part)
+
+
+def _is_by_edge(message: Message) -> bool:
+    """Whether it is one array that has a row for each edge already."""
+    first, *others = views.formulas_in(message)
+    return not others and first.is_operand and first.steps[0].operation == "edge"
 
 
 def _in_float64(formula: Formula, dtype: Any) -> Formula:

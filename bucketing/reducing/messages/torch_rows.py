@@ -5,19 +5,21 @@ from __future__ import annotations
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...arrays.protocols import Array
-from ..connection import Connection
 from ..trees import map_leaves
 from . import views
-from .handlers import PLAIN, follow
-from .recording import Recording, Rows, UnrecordableError, Use
+from .formula import Formula
+from .handlers import ELEMENTWISE, PLAIN, follow
+from .recording import Edges, Recording, Rows, UnrecordableError, Use
 from .views import Shape
+
+Wrapper = TypeVar("Wrapper", bound=Tensor)
 
 SPELLINGS: dict[str, str] = {
     **{name: name for name in (*PLAIN, "gelu", "leaky_relu", "elu", "softplus", "masked_fill")},
@@ -33,6 +35,9 @@ SPELLINGS: dict[str, str] = {
     "reversed sub": "rsub __rsub__",
     "reversed div": "__rtruediv__",
     "reversed pow": "__rpow__",
+    **{name: name for name in ("index_select", "index_add", "scatter_add", "scatter_reduce")},
+    "linear": "linear",
+    "matmul": "matmul mm __matmul__",
     "max": "max",
     "min": "min",
     "identity": "positive __pos__",
@@ -105,7 +110,7 @@ def _meanings() -> dict[str, Meaning]:
 MEANINGS, UNKNOWN = _meanings(), Meaning()
 
 
-def _meaning_of(function: Callable[..., Any]) -> Meaning:
+def meaning_of(function: Callable[..., Any]) -> Meaning:
     meaning = MEANINGS.get(f"{function.__name__}", UNKNOWN)
     if function is Tensor.where:
         return Meaning((), "where as method")
@@ -139,7 +144,7 @@ class LazyTensor(Tensor):  # type: ignore[misc]
         arguments: Sequence[Any] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Any:
-        meaning = _meaning_of(function)
+        meaning = meaning_of(function)
         if meaning.handler != "query":
             return _follow(meaning, function, arguments, options or {})
         with torch._C.DisableTorchFunctionSubclass():
@@ -152,7 +157,7 @@ def _follow(
     arguments: Sequence[Any],
     options: Mapping[str, Any],
 ) -> Any:
-    use = Use(function, map_leaves(_rows_of, arguments), map_leaves(_rows_of, options))
+    use = Use(function, map_leaves(rows_of, arguments), map_leaves(rows_of, options))
     for rows in use.all_rows():
         if isinstance(rows.recording, TorchRecording):
             return map_leaves(rows.recording.wrapped, rows.recording.follow(meaning, use))
@@ -168,7 +173,7 @@ class EagerLazyTensor(LazyTensor):
         raise UnrecordableError(f"{function} got lazy rows that have no values")
 
 
-def _rows_of(value: object) -> Any:
+def rows_of(value: object) -> Any:
     if not isinstance(value, LazyTensor):
         return value
     if torch.compiler.is_dynamo_compiling():
@@ -184,6 +189,10 @@ def _refuse_if_passed_through(compiler: Any) -> None:
         compiler.graph_break("lazy rows have passed through an autograd.Function unchanged")
 
 
+def _detached(formula: Formula) -> Formula:
+    return formula.with_operands(Tensor.detach)
+
+
 def _requires_grad(rows: Rows) -> bool:
     formulas = views.formulas_in(rows.current()) if rows.message.dtype != torch.bool else []
     return any(operand.requires_grad for formula in formulas for operand in formula.operands)
@@ -197,12 +206,12 @@ def _modes() -> tuple[object, ...]:
 
 
 class TorchRecording(Recording):
-    def __init__(self, connection: Connection, like: Tensor) -> None:
+    def __init__(self, connection: Edges, like: Tensor) -> None:
         super().__init__(connection, like)
         self.device, self.modes, self.has_gradients = like.device, _modes(), torch.is_grad_enabled()
         self.is_eager = self.can_lend = not torch.compiler.is_dynamo_compiling()
         self._versions: list[tuple[Tensor, int]] = []
-        self._wrappers: list[weakref.ref[LazyTensor]] = []
+        self._wrappers: list[weakref.ref[Tensor]] = []
 
     def read(self, place: str, array: Any) -> Rows:
         if self.is_eager and array.is_inference():  # It does not count its changes.
@@ -221,15 +230,22 @@ class TorchRecording(Recording):
                 device=self.device,
                 requires_grad=_requires_grad(rows),
             )
-            self._wrappers.append(weakref.ref(lazy))
         else:  # The compiler drops these values, unless something reads them past our handlers.
             values: Any = self.connection.build(rows.current())
-            lazy = values.as_subclass(LazyTensor)
+            lazy = (values.movedim(0, rows.axis) if rows.axis else values).as_subclass(LazyTensor)
         lazy.rows = rows
-        return lazy
+        return self.remembered(lazy)
+
+    def remembered(self, wrapper: Wrapper) -> Wrapper:
+        if self.is_eager:
+            self._wrappers.append(weakref.ref(wrapper))
+        return wrapper
+
+    def stand_in_for(self, wrapper: Any) -> Tensor:
+        return wrapper.rows.build()
 
     def unwrap(self, value: object) -> Any:
-        return _rows_of(value)
+        return rows_of(value)
 
     def is_plain_array(self, value: Any) -> bool:
         return bool(
@@ -252,10 +268,19 @@ class TorchRecording(Recording):
         with torch.set_grad_enabled(self.has_gradients):
             return super().build(rows)
 
+    def check_modes(self) -> None:
+        if _modes() != self.modes:
+            raise UnrecordableError("a custom autograd.Function or a transform needs real tensors")
+
+    def is_recording(self) -> bool:
+        """Whether gradients are taken as they were at first."""
+        return bool(_modes() == self.modes and torch.is_grad_enabled() == self.has_gradients)
+
     def follow(self, meaning: Meaning, use: Use) -> Any:
         function, first = use.function, use.arguments[0] if use.arguments else None
-        if _modes() != self.modes or meaning.handler == "unrecordable":
-            raise UnrecordableError("a function needs the tensor itself")
+        self.check_modes()
+        if meaning.handler == "unrecordable":
+            raise UnrecordableError(f"{function.__name__} needs the tensor itself")
         if meaning.handler == "factory" and isinstance(first, Rows):
             blank = self.blank((), first.message.dtype)
             return Use(function, [blank, *use.arguments[1:]], use.options).on(self.built)
@@ -266,8 +291,14 @@ class TorchRecording(Recording):
             use = Use(_with_inplace(function, use.options["inplace"]), use.arguments, options)
         if "out" in use.options and isinstance(use.options["out"], Rows):
             raise UnrecordableError("the function writes to lazy rows")
-        is_recorded = torch.is_grad_enabled() == self.has_gradients
-        return follow(self, name if is_recorded else "", use, in_place)
+        if self.is_recording():
+            return follow(self, name, use, in_place)
+        if torch.is_grad_enabled() or in_place or name not in (*ELEMENTWISE, "detach"):
+            return follow(self, "", use, in_place)
+        result = follow(self, name, use)
+        if isinstance(result, Rows):  # It was made under `no_grad`.
+            result.message = views.map_formulas(result.message, _detached)
+        return result
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         result = super().run(function, arguments)
@@ -276,7 +307,7 @@ class TorchRecording(Recording):
         self._wrappers = []
         for lazy in stored:
             if lazy is not None:
-                torch.utils.swap_tensors(lazy, lazy.rows.build()[...])
+                torch.utils.swap_tensors(lazy, self.stand_in_for(lazy)[...])
         return result
 
     def check_unchanged(self) -> None:

@@ -20,7 +20,8 @@ def _subject(use: Use) -> Rows | None:
     return rows if is_lazy else None
 
 
-def _tried(recording: Recording, use: Use) -> Any:
+def tried(recording: Recording, use: Use) -> Any:
+    """The result with blank arrays for the lazy rows."""
     return use.on(
         lambda each: (
             recording.blank(each.shape, each.message.dtype) if isinstance(each, Rows) else each
@@ -28,11 +29,18 @@ def _tried(recording: Recording, use: Use) -> Any:
     )
 
 
-def _reshape(recording: Recording, use: Use) -> Rows | None:
+def _lends_only_its_shape(use: Use) -> bool:
+    """As in `x.expand_as(rows)`."""
+    return bool(use.arguments) and not isinstance(use.arguments[0], Rows)
+
+
+def _reshape(recording: Recording, use: Use) -> Any:
+    if _lends_only_its_shape(use):
+        return tried(recording, use)
     has_order = any(isinstance(each, str) for each in (*use.arguments, *use.options.values()))
     if (rows := _subject(use)) is None or has_order:
         return None
-    result = _tried(recording, use)
+    result = tried(recording, use)
     shape = tuple(result.shape)
     if not shape or shape[0] != recording.num_edges or result.dtype != rows.message.dtype:
         return None
@@ -43,10 +51,12 @@ def _reshape(recording: Recording, use: Use) -> Rows | None:
     )
 
 
-def _expand(recording: Recording, use: Use) -> Rows | None:
+def _expand(recording: Recording, use: Use) -> Any:
+    if _lends_only_its_shape(use):
+        return tried(recording, use)
     if (rows := _subject(use)) is None:
         return None
-    shape, broadcast_to = tuple(_tried(recording, use).shape), recording.operations.xp.broadcast_to
+    shape, broadcast_to = tuple(tried(recording, use).shape), recording.operations.xp.broadcast_to
     if len(shape) != len(rows.shape) or shape[0] != recording.num_edges:
         return None
     message = views.expand(rows.message, shape[1:])
@@ -128,7 +138,7 @@ def _split(recording: Recording, use: Use) -> Sequence[Rows] | None:
     """Any function that cuts one axis into consecutive pieces."""
     if (rows := _subject(use)) is None:
         return None
-    pieces, shape = _tried(recording, use), rows.message.shape
+    pieces, shape = tried(recording, use), rows.message.shape
     if any(piece.shape[0] != recording.num_edges for piece in pieces):
         return None
     for axis, size in enumerate(shape):
@@ -151,7 +161,7 @@ def _along_an_axis(
         rows, given = _subject(use), use.bound("input", "dim", *names)
         if rows is None or given is None or (axis := inner_axis(given[1], len(rows.shape))) is None:
             return None
-        _tried(recording, use)  # It raises for what is out of range.
+        tried(recording, use)  # It raises for what is out of range.
         parts = _along(recording, rows, axis, items(rows.message.shape[axis], *given[2:]))
         return None if parts is None else parts[0] if is_one else tuple(parts)
 

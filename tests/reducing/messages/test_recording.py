@@ -196,6 +196,18 @@ def test_rows_that_are_stored_become_real_tensors():
     compare(out + stored[0].sum(), expected + stored[1].sum(), problem.inputs, 1)
 
 
+def test_in_a_checkpoint():
+    problem = Problem()
+
+    def message(v, n, e):
+        return (v * n).sum(-1, keepdim=True) * e
+
+    ours = torch.utils.checkpoint.checkpoint(
+        lambda *inputs: problem.ours(message, "max", inputs), *problem.inputs, use_reentrant=False
+    )
+    compare(ours, problem.eager(message, "max"), problem.inputs, 2)
+
+
 def test_dropout_draws_the_same_numbers():
     problem, results = Problem(), []
     for run in (problem.ours, problem.eager):

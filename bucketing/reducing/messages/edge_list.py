@@ -1,0 +1,101 @@
+"""The edges of a layer's call in torch. They are laid out once, when a kernel needs that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...arrays.protocols import Array
+from ..connection import Connection
+from ..kernel_calls import LAY_OUT, IndexArrays, is_wide
+from ..operations import TORCH
+from .formula import Formula
+from .recording import UnrecordableError
+from .views import Message, evaluate_parts, formulas_in
+
+
+class EdgeList:
+    """The numbers of sources and of nodes are those of the first table that is used with each.
+
+    Given a `connection`, it needs no layout of its own.
+    """
+
+    operations = TORCH
+
+    def __init__(self, src: Tensor, dst: Tensor, connection: Connection | None = None) -> None:
+        self.ends, self.num_edges = {"source": src, "node": dst}, src.shape[0]
+        self.counts: dict[str, int] = {}
+        self._connections: dict[bool, Connection] = {}
+        self._versions: list[tuple[Tensor, int]] = []
+        if connection is not None:
+            self.counts = {"source": connection.num_sources, "node": connection.num_nodes}
+            self._connections[True] = connection
+
+    def has_count(self, end: str, count: int) -> bool:
+        if end not in self.counts:
+            self.counts[end] = count
+        return bool(self.counts[end] == count)
+
+    @property
+    def is_laid_out(self) -> bool:
+        return True in self._connections
+
+    def watch(self, tensor: Tensor) -> Tensor:
+        """For a formula to read later. If a change could not be noticed, that is a copy."""
+        if torch.compiler.is_dynamo_compiling() or tensor.is_inference():
+            return tensor.clone()
+        self._versions.append((tensor, tensor._version))
+        return tensor
+
+    def stop_watching(self) -> None:
+        self._versions = []
+
+    def check_unchanged(self) -> None:
+        if any(tensor._version != version for tensor, version in self._versions):
+            raise UnrecordableError("it changes a tensor in place that lazy rows have yet to read")
+
+    def connect(self, message: Message, folds: bool = False) -> Connection:
+        """By node where that layout is needed or certain to be, and else in the edges' order."""
+        self.check_unchanged()
+        places = [step.operation for formula in formulas_in(message) for step in formula.steps]
+        is_by_node = folds or "node" in places or ("source" in places and "node" in self.counts)
+        if is_by_node not in self._connections:
+            self._connections[is_by_node] = self._by_node() if is_by_node else self._in_order()
+        connection = self._connections[is_by_node]
+        if "source" in places and connection.index_arrays.sources is None:
+            count = self.counts["source"]
+            connection = connection.with_gather(self.ends["source"], count, count)
+            self._connections[is_by_node] = connection
+        return connection
+
+    def _by_node(self) -> Connection:
+        count = self.counts["node"]
+        layout = TORCH.binding().call(LAY_OUT, [self.ends["node"]], count)
+        return Connection(TORCH, IndexArrays(*layout), count)
+
+    def _in_order(self) -> Connection:
+        """As if all went to one node."""
+        count = self.num_edges
+        slots = TORCH.arange(count + 1, self.ends["node"], "int64" if is_wide(count) else "int32")
+        starts = torch.cat([slots[:1], slots[count:]])
+        return Connection(TORCH, IndexArrays(slots[:1], starts, slots[:count]), 1)
+
+    def run(self, program: str, formula: Formula, numbers: Sequence[float] = ()) -> list[Array]:
+        return self.connect(formula).run(program, formula, numbers)
+
+    def stored(self, formula: Formula) -> Formula:
+        return self.connect(formula).stored(formula)
+
+    def build(self, message: Message) -> Array:
+        return evaluate_parts(TORCH, message, lambda part: [self._build(part)])[0]
+
+    def _build(self, formula: Formula) -> Any:
+        place = formula.steps[0].operation
+        if not formula.is_operand or place == "shared":
+            return self.connect(formula).build(formula)
+        self.check_unchanged()
+        rows = formula.operands[0].to(formula.dtype)  # torch gathers plain rows without a layout.
+        return rows if place == "edge" else rows.index_select(0, self.ends[place])
