@@ -72,8 +72,9 @@ constexpr Key ZERO_KEY = Key(1) << (KEY_BITS - 1), NAN_KEY = ~Key(0);
 
 DEVICE Key key_of(Real message) {
   Key bits;
+  message += Real(0);  // Flushes a denormal, which the slopes take for zero too.
   memcpy(&bits, &message, sizeof bits);
-  Key size = message == 0 ? 0 : bits & ~ZERO_KEY;  // The slopes take a denormal for zero too.
+  Key size = bits & ~ZERO_KEY;
   return message != message ? NAN_KEY : bits & ZERO_KEY ? ZERO_KEY - size : ZERO_KEY + size;
 }
 
