@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -90,20 +91,13 @@ def _meanings() -> dict[str, Meaning]:
         for name in spellings.split():
             handlers |= dict.fromkeys((name, name + "_"), handler)
     modules = (torch, functional, torch.special, torch.autograd, Tensor)
-    meanings = {
-        name: Meaning(
-            tuple(
-                getattr(module, name) for module in modules if callable(getattr(module, name, 0))
-            ),
-            handler,
-            name in changing,
-        )
-        for name, handler in handlers.items()
-    }
+    meanings: dict[str, Meaning] = {}
+    for (name, handler), module in itertools.product(handlers.items(), modules):
+        if callable(function := getattr(module, name, None)):
+            key = function.__name__  # That of `special.erf` is "special_erf", and of `**` "pow".
+            meaning = meanings.get(key, Meaning((), handler, name in changing))
+            meanings[key] = meaning._replace(functions=(*meaning.functions, function))
     getters = tuple(getattr(Tensor, name).__get__ for name in METADATA.split())
-    # The operators of these names are written in Python, around the methods.
-    for name, operator in (("pow", Tensor.__pow__), ("pow_", Tensor.__ipow__)):
-        meanings[name] = meanings[name]._replace(functions=(*meanings[name].functions, operator))
     return meanings | {"__get__": Meaning(getters, "query")}
 
 

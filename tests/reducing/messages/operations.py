@@ -25,6 +25,7 @@ UNARY = {
     "erf": torch.erf,
     "erfc": torch.erfc,
     "sigmoid": torch.sigmoid,
+    "expit": torch.special.expit,
     "relu": torch.nn.ReLU(),
     "leaky_relu": torch.nn.LeakyReLU(0.2),
     "elu": torch.nn.ELU(1.5),

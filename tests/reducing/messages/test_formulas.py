@@ -9,6 +9,7 @@ import torch
 
 from bucketing import Schedule, reducers
 from bucketing.reducing.messages import recording
+from bucketing.reducing.messages.torch_rows import LazyTensor
 from bucketing_kernels.formulas.program import parse
 from bucketing_kernels.llvm import compiling
 from bucketing_kernels.llvm.loops import CHUNK
@@ -26,8 +27,13 @@ HUBS_ON_THE_STAND_IN = (2, 7, 8, 9, 31, 32, 33, 129)
 
 def alone(message, *operands):
     """Each edge is its node's only one, so the results are the messages."""
-    schedule = Schedule(torch.arange(len(operands[0])))
-    return schedule.reduce(reducers.sum, operands, message=lambda rows: message(*rows))
+
+    def recorded(rows):
+        messages = message(*rows)
+        assert isinstance(messages, LazyTensor), "torch computed them"
+        return messages
+
+    return Schedule(torch.arange(len(operands[0]))).reduce(reducers.sum, operands, message=recorded)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
