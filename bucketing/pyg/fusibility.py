@@ -30,7 +30,7 @@ def why_not_fused(layer: MessagePassing) -> str | None:
 
 def why_not_recorded(layer: MessagePassing, edge_index: object) -> str | None:
     """Why this call is left to PyG whatever its size, if it is."""
-    if not _is_edge_list(edge_index):
+    if not is_edge_list(edge_index):
         return "its edges are not a dense edge_index on a CPU or a CUDA device"
     if isinstance(edge_index, EdgeIndex) and not _can_do_without(layer, edge_index):
         return "its own code takes an EdgeIndex"
@@ -61,7 +61,7 @@ def _has_kernels(tensor: object) -> TypeGuard[Tensor]:
     return bool(is_dense and isinstance(tensor, Tensor) and (tensor.is_cpu or tensor.is_cuda))
 
 
-def _is_edge_list(edge_index: object) -> bool:
+def is_edge_list(edge_index: object) -> bool:
     return bool(
         _has_kernels(edge_index)
         and edge_index.dtype in (torch.int32, torch.int64)

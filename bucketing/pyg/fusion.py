@@ -33,9 +33,11 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 PICKLE_VERSION = 3
 RECORDED_METHODS = ("propagate", "edge_updater")
 COPYING_METHODS = ("__getstate__", "_replicate_for_data_parallel")
-LEAST_SUMMED_VALUES = {"cpu": 500_000, "cuda": 50_000_000}
+LEAST_SUMMED_VALUES = {"cpu": 1_000_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
 The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
+OTHER_REDUCERS_GAIN = 4
+"""PyG is slower at those, so lazy rows repay from that many times fewer values."""
 
 
 def fuse(model: Module) -> Module:
@@ -156,11 +158,14 @@ class Fusion:
     def _call(self, name: str, edge_index: Any, arguments: Any, inputs: dict[str, Any]) -> Any:
         layer = self.layer
         self.hook()
+        if not torch.jit.is_tracing() and self._is_too_small(edge_index, inputs):
+            return getattr(type(layer), name)(layer, _as_int64(edge_index), *arguments, **inputs)
         if _needs_torchs_operators():
             return getattr(type(layer), name)(layer, edge_index, *arguments, **inputs)
         reason = self.failure or fusibility.why_not_recorded(layer, edge_index)
-        is_strict_export = is_dynamo_tracing() and TORCH_BINDING.is_tracing(edge_index)
-        if reason is not None or is_strict_export or not self._repays(edge_index, inputs):
+        if reason is None and is_dynamo_tracing() and TORCH_BINDING.is_tracing(edge_index):
+            reason = "a strict export would keep the values of every lazy step"
+        if reason is not None:
             return self._hand_back(name, edge_index, arguments, inputs, reason)
         checkpoint = Checkpoint(layer, edge_index)
         try:
@@ -196,35 +201,38 @@ class Fusion:
 
     _record_outside_torch_compile = outside_torch_compile(_record)
 
-    def _hand_back(
-        self, name: str, edge_index: Any, arguments: Any, inputs: Any, reason: str | None
-    ) -> Any:
-        """The aggregation may still be ours. Without a reason, the report stays as it is."""
-        layer, is_reported = self.layer, reason is not None and not torch.compiler.is_compiling()
-        if type(edge_index) is Tensor and edge_index.layout == torch.strided:
-            edge_index = _as_int64(edge_index)
+    def _hand_back(self, name: str, edge_index: Any, arguments: Any, inputs: Any, why: str) -> Any:
+        """The aggregation may still be ours."""
+        layer, is_reported = self.layer, name == "propagate" and not torch.compiler.is_compiling()
         if is_reported:
             self.has_aggregated = False
-        result = getattr(type(layer), name)(layer, edge_index, *arguments, **inputs)
-        if is_reported and name == "propagate":
-            self.outcome = f"{'aggregation only' if self.has_aggregated else 'unchanged'}: {reason}"
+        result = getattr(type(layer), name)(layer, _as_int64(edge_index), *arguments, **inputs)
+        if is_reported:
+            self.outcome = f"{'aggregation only' if self.has_aggregated else 'unchanged'}: {why}"
         return result
 
-    def _repays(self, edge_index: Tensor, inputs: Mapping[str, Any]) -> bool:
-        """Only a reducer that PyG is slow at does so at any size."""
-        layer, aggregation = self.layer, self.aggregation
-        is_ours = isinstance(layer.aggr_module, BucketAggregation)
-        is_slow_in_pyg = aggregation is not None and not equivalents.is_only_sums(aggregation)
-        if is_ours or is_slow_in_pyg or torch.compiler.is_compiling():
-            return True
+    def _is_too_small(self, edge_index: Any, inputs: Mapping[str, Any]) -> bool:
+        """A compiled model must not depend on the size of its graph."""
+        if torch.compiler.is_compiling() or not fusibility.is_edge_list(edge_index):
+            return False
         # Attention's scores are few, but the messages that follow them are not.
-        sizes = [getattr(layer, name, None) for name in ("heads", "out_channels")]
-        features = sizes[0] * sizes[1] if all(type(size) is int for size in sizes) else 0  # type: ignore[operator]
+        settings = vars(self.layer)
+        heads, channels, axis = (
+            settings.get("heads"),
+            settings.get("out_channels"),
+            self.layer.node_dim,
+        )
+        features = heads * channels if type(heads) is int and type(channels) is int else 1
         for value in inputs.values():
             for rows in value if isinstance(value, (tuple, list)) else [value]:
-                if isinstance(rows, Tensor) and -rows.ndim <= layer.node_dim < rows.ndim:
-                    features = max(features, rows.numel() // max(rows.shape[layer.node_dim], 1))
-        return not _is_small(edge_index.shape[1] * features, edge_index.device)
+                if isinstance(rows, Tensor) and -rows.ndim <= axis < rows.ndim:
+                    features = max(features, rows.numel() // max(rows.shape[axis], 1))
+        if self.aggregation is None:
+            is_slow_in_pyg = isinstance(self.layer.aggr_module, BucketAggregation)
+        else:
+            is_slow_in_pyg = not equivalents.is_only_sums(self.aggregation)
+        features *= OTHER_REDUCERS_GAIN if is_slow_in_pyg else 1
+        return _is_small(edge_index.shape[1] * features, edge_index.device)
 
     @torch.jit.unused  # type: ignore[untyped-decorator]  # Then TorchScript takes the class's `forward`.
     def aggregate(
@@ -238,12 +246,12 @@ class Fusion:
         aggregation, mark = self.aggregation, mark_of(index)
         self.hook()
         if (
-            index is None
+            (mark is None and not _repays_on_messages(aggregation, x))
+            or index is None
             or dim_size is None
             or index.ndim != 1
             or _needs_torchs_operators()
             or not are_floats(x)
-            or (mark is None and not _repays_on_messages(aggregation, x))
             or equivalents.why_not(aggregation) is not None
             or fusibility.must_be_called(list(aggregation.modules())[1:])
         ):
@@ -297,14 +305,13 @@ def _has_saved_tensors_hooks() -> bool:
 
 
 def _as_int64(index: Any) -> Any:
-    """With int32, torch's scatter on a CPU has a wrong gradient."""
-    return index.long() if index is not None and index.dtype == torch.int32 else index
+    """With int32, torch's scatter on a CPU has a wrong gradient. Sparse matrices stay."""
+    is_narrow = isinstance(index, Tensor) and index.dtype == torch.int32
+    return index.long() if is_narrow and index.layout == torch.strided else index
 
 
 def _is_small(values: int, device: torch.device) -> bool:
-    """A compiled model must not depend on the size of its graph."""
-    is_known = not torch.compiler.is_compiling() and isinstance(values, int)
-    return is_known and values < LEAST_SUMMED_VALUES[device.type]
+    return isinstance(values, int) and values < LEAST_SUMMED_VALUES.get(device.type, 0)
 
 
 def _repays_on_messages(aggregation: aggr.Aggregation, messages: Tensor) -> bool:

@@ -10,7 +10,7 @@ from bucketing.pyg import fuse, fusion
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
 @pytest.mark.parametrize("is_large", [False, True])
 def test_both_sides_of_the_threshold(place, is_large, gathers):
-    edges = {"cpu": 5_000, "cuda": 500_000}[place] - (not is_large)
+    edges = {"cpu": 10_000, "cuda": 500_000}[place] - (not is_large)
     x, edge_index = torch.ones(9, 100, device=place), torch.randint(9, (2, edges), device=place)
     out = fuse(nn.SimpleConv())(x, edge_index)
     assert gathers == [True] * is_large

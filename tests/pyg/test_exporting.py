@@ -34,7 +34,7 @@ def graph_of(nodes, edges):
     return torch.randn(nodes, 8), torch.randint(nodes, (2, edges))
 
 
-SMALL, LARGE = (30, 120), (2000, 70_000)
+SMALL, LARGE = (30, 120), (2000, 130_000)
 SIZES = pytest.mark.parametrize("size", [SMALL, LARGE], ids=["small", "large"])
 
 

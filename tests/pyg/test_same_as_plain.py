@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 NODES = 2000
 
 
-@pytest.fixture(params=[5_000, 70_000], ids=["small", "large"])
+@pytest.fixture(params=[5_000, 130_000], ids=["small", "large"])
 def edge_index(request):
     """Without repeated edges, which are ties, and with node 0 busy, as PyG's quantiles need."""
     torch.manual_seed(0)

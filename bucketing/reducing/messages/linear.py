@@ -13,6 +13,8 @@ from .recording import Recording, Rows, Use
 from .views import Joined, Message
 
 GATHERED = ("source", "node")
+LEAST_DEGREE = 3
+"""With fewer edges for each node, as in molecules, mapping the edges is as quick."""
 
 
 def linear(recording: Recording, use: Use) -> Rows | None:
@@ -73,7 +75,7 @@ def _has_features(step: Step, shape: tuple[int, ...]) -> bool:
 
 
 def _moves(message: Message, num_edges: int) -> bool:
-    """Whether it is a sum of gathered rows, each perhaps scaled, from fewer nodes than edges. A
+    """Whether it is a sum of gathered rows, each perhaps scaled, from far fewer nodes than edges. A
     compiled model must not depend on that."""
     if not isinstance(message, Formula):
         return False
@@ -81,7 +83,9 @@ def _moves(message: Message, num_edges: int) -> bool:
     for step in message.steps:
         linear = [is_linear[at] for at in step.arguments]
         if _has_features(step, message.shape):
-            is_fewer = torch.compiler.is_compiling() or step.leaf.shape[0] < num_edges
+            is_fewer = (
+                torch.compiler.is_compiling() or step.leaf.shape[0] * LEAST_DEGREE <= num_edges
+            )
             if step.operation not in GATHERED or not is_fewer:
                 return False
             linear = [True]
