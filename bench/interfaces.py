@@ -76,6 +76,18 @@ def in_dgl(x, src, dst):
     ):
         yield f"DGL: {name}, both passes", partial(fused, layer), "DGL", partial(train, layer)
 
+    def gated(edges):
+        return {"m": torch.sigmoid(edges.src["h"] + edges.dst["h"]) * edges.src["h"]}
+
+    def send(update_all):
+        with graph.local_scope():
+            graph.ndata["h"] = x
+            update_all(graph, gated, dgl.function.sum("m", "out"))
+            torch.autograd.grad(graph.ndata["out"].square().sum(), x)
+
+    ours, theirs = partial(send, bucketing.dgl.update_all), partial(send, type(graph).update_all)
+    yield "DGL: a gated message function, both passes", ours, "DGL", theirs
+
 
 def in_pyg(x, src, dst):
     x, edge_index, size = (

@@ -101,6 +101,13 @@ def peak_megabytes(name, kind):
     return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, name, kind]))
 
 
+def peak_gpu_megabytes(call):
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) // 2**20
+
+
 def run(options, device="cpu"):
     warnings.filterwarnings("ignore", "Sparse ")
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
@@ -136,6 +143,9 @@ def run(options, device="cpu"):
             if device == "cpu":
                 for own in ("fused", "PyG"):
                     row[f"{own}, peak MB"] = peak_megabytes(name, own) if kind == "large" else None
+            else:
+                for own in ("fused", "PyG", "compiled PyG"):
+                    row[f"{own}, peak MB"] = calls.get(own) and peak_gpu_megabytes(calls[own])
             yield row
 
 

@@ -5,6 +5,7 @@ import torch
 
 from bucketing import Schedule, reducers
 from bucketing.dgl import TensorGraph, fused, multi_update_all, pull, send_and_recv, update_all
+from bucketing.reducing.messages.edge_list import EdgeList
 
 from ..dgl_oracle import import_dgl
 from ..processes import run_code
@@ -289,3 +290,23 @@ def test_a_graph_in_one_sparse_format(kind, sparse_format, graph, features):
         getattr(theirs, method)(*arguments)
         torch.testing.assert_close(ours.dstdata["g"], theirs.dstdata["g"])
         assert ours.formats() == {"created": [sparse_format], "not created": []}
+
+
+@pytest.mark.parametrize("kind", ["graph", "block", "tensors"])
+def test_formulas_are_folded_without_being_built(kind, graph, features, monkeypatch):
+    def gated(edges):
+        return {"m": torch.sigmoid(edges.dst["g"] + edges.data["w"]) * edges.src["h"]}
+
+    def refuse(*_):
+        pytest.fail("an array of messages was built")
+
+    built_in = import_dgl().function
+    monkeypatch.setattr(EdgeList, "build", refuse)
+    monkeypatch.setattr("bucketing.dgl.functions._send", refuse)
+    for send in (gated, built_in.u_sub_v("h", "g", "m"), built_in.u_add_e("h", "w", "m")):
+        ours, theirs = (make(own, graph, features) for own in (kind, "graph"))
+        update_all(ours, send, built_in.mean("m", "out"))
+        theirs.update_all(send, built_in.mean("m", "out"))
+        results = [own.dstdata["out"] for own in (ours, theirs)]
+        both = [result + sum(0 * each.sum() for each in features) for result in results]
+        assert_same_with_gradients(*both, features)

@@ -58,7 +58,9 @@ def test_the_pickles_of_0_3_0():
     assert propagate(stored["levels"], reducers.sum, np.add, np.ones(3)).tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("folder", ["pickles_0_2_0", "pickles_0_3_0", "fused_version_2"])
+@pytest.mark.parametrize(
+    "folder", ["pickles_0_2_0", "pickles_0_3_0", "fused_version_2", "fused_version_3"]
+)
 def test_models(folder):
     stored = torch.load(STORED.with_name(folder) / "models.pt", weights_only=False)
     for model, expected in zip(stored["models"], stored["outputs"], strict=True):
