@@ -130,6 +130,9 @@ class LazyTensor(Tensor):  # type: ignore[misc]
     def norm(self, *arguments: Any, **options: Any) -> Any:
         return _follow(UNKNOWN, _method("norm"), (self, *arguments), options)
 
+    def register_hook(self, hook: object) -> None:
+        raise UnrecordableError("register_hook needs the tensor itself")
+
     @classmethod
     def __torch_function__(
         cls,
@@ -139,6 +142,8 @@ class LazyTensor(Tensor):  # type: ignore[misc]
         options: Mapping[str, Any] | None = None,
     ) -> Any:
         meaning = meaning_of(function)
+        if function is Tensor.__len__:  # Which the Dynamo of torch 2.11 cannot trace.
+            return arguments[0].shape[0]
         if meaning.handler != "query":
             return _follow(meaning, function, arguments, options or {})
         with torch._C.DisableTorchFunctionSubclass():

@@ -31,7 +31,7 @@ def tried(recording: Recording, use: Use) -> Any:
 
 def _lends_only_its_shape(use: Use) -> bool:
     """As in `x.expand_as(rows)`."""
-    return bool(use.arguments) and not isinstance(use.arguments[0], Rows)
+    return len(use.arguments) > 0 and not isinstance(use.arguments[0], Rows)
 
 
 def _reshape(recording: Recording, use: Use) -> Any:

@@ -53,6 +53,7 @@ FUSED = {
     "in place": in_place,
     "detached": lambda v, n, e: v * (v + n).detach(),
     "questions": lambda v, n, e: v * (len(v) + v.size(-1) + v.dim() + isinstance(v, torch.Tensor)),
+    "numbers first": lambda v, n, e: 3 / (2**v + torch.special.expit(1 - n)),
     "casts": lambda v, n, e: v.to(torch.float64).contiguous().clone().type_as(n),
 }
 
