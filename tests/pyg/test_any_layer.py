@@ -220,3 +220,16 @@ def test_the_report_follows_the_last_call(monkeypatch):
     monkeypatch.setitem(fusion.LEAST_SUMMED_VALUES, "cpu", 10**9)
     layer(x, edge_index)
     assert fusion_report(layer)[""].startswith("unchanged: its aggregation")
+
+
+def test_a_nan_at_a_node_without_edges_stays_out_of_a_moved_linear_layer():
+    x, edge_index = torch.randn(10, 4), torch.randint(9, (2, 60))
+    x[9] = torch.nan
+    plain = nn.EdgeConv(torch.nn.Linear(8, 3), aggr="sum")
+    fused = fuse(copy.deepcopy(plain))
+    ours, expected = (
+        torch.autograd.grad(layer(x, edge_index).square().sum(), list(layer.parameters()))
+        for layer in (fused, plain)
+    )
+    assert fusion_report(fused) == {"": "fused"}
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)

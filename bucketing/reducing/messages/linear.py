@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .edge_list import EdgeList
 from .formula import Formula, Step
 from .recording import Recording, Rows, Use
 from .views import Joined, Message
@@ -43,6 +44,7 @@ def _mapped(recording: Recording, rows: Any, weight: Any, bias: Any) -> Rows | N
     blocks = weight.split_with_sizes([part.shape[-1] for part in parts], 1)
 
     terms: list[Message] = []
+    edges = cast("EdgeList", recording.connection)
     staying = [at for at in range(len(parts)) if not moving[at]]
     if staying:
         built = [recording.build_part(parts[at]) for at in staying]
@@ -50,9 +52,11 @@ def _mapped(recording: Recording, rows: Any, weight: Any, bias: Any) -> Rows | N
         mapped = functional.linear(recording.operations.join(built, -1), block, bias)
         recording.note_built(shape)
         terms, bias = [Formula.of("edge", mapped)], None
+    is_learning = weight.requires_grad and torch.is_grad_enabled()
     for part, block, moves in zip(parts, blocks, moving, strict=True):
         if moves and isinstance(part, Formula):
-            terms.append(_on_nodes(part, block, bias if part.is_operand else None, shape, dtype))
+            read = _without_unread_rows(part, edges) if is_learning else part
+            terms.append(_on_nodes(read, block, bias if part.is_operand else None, shape, dtype))
             bias = None if part.is_operand else bias
     if bias is not None:
         terms.append(Formula.of("shared", bias.to(dtype, copy=True).view(*[1] * len(shape), -1)))
@@ -103,6 +107,21 @@ LINEAR_IN = {
     "div": ([True, False],),
 }
 """Which arguments of each operation may be rows."""
+
+
+def _without_unread_rows(formula: Formula, edges: EdgeList) -> Formula:
+    """A NaN at a node without edges must not reach the weight's gradient, as zero times NaN."""
+
+    def cleared(step: Step) -> Step:
+        table, ids = step.leaf, edges.ends[step.operation].long()
+        is_read = ids.new_zeros(table.shape[0], dtype=torch.bool).index_fill(0, ids, True)
+        table = torch.where(is_read.view(-1, *[1] * (table.ndim - 1)), table, 0)
+        return Step(step.operation, (), table)
+
+    steps = [
+        cleared(step) if _has_features(step, formula.shape) else step for step in formula.steps
+    ]
+    return Formula(steps, formula.shape, formula.dtype)
 
 
 def _on_nodes(
