@@ -8,7 +8,7 @@ COLOURS = {"PyG": "#9aa5b1", "fused": "#d1495b"}
 
 def draw(rows, about, path):
     rows = [row for row in rows if row["graph"] == "large"][::-1]
-    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    figure = Figure(figsize=(7.5, 1 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for offset, (name, colour) in zip((0.2, -0.2), COLOURS.items(), strict=True):
         places = [place + offset for place in range(len(rows))]

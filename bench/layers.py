@@ -60,7 +60,7 @@ name, is_fused = sys.argv[1], sys.argv[2] == "fused"
 def step(graph):
     layer = bench.LAYERS[name]()
     bench.step(bench.fuse(layer) if is_fused else layer, *graph)
-step(bench.make_graph("small", 10_000, "cpu"))  # Loads the kernels.
+step(bench.make_graph("small", 20_000, "cpu"))  # Just large enough to load the kernels.
 graph = bench.make_graph("large", 1_000_000, "cpu")
 if features := bench.EDGE_FEATURES.get(type(bench.LAYERS[name]())):
     bench.edge_features(1_000_000, features, graph[0].device)
@@ -117,7 +117,9 @@ def run(options, device="cpu"):
             if not options.wants(name, edges):
                 continue
             plain = make().to(device)
-            fused, other = fuse(copy.deepcopy(plain)), copy.deepcopy(plain)
+            # Copied before any call, since a cached GCN keeps the first edges that it gets.
+            fused, other, on_csr = (copy.deepcopy(plain) for _ in range(3))
+            fuse(fused)
             calls = {
                 "fused": partial(step, fused, x, edge_index),
                 "PyG": partial(step, plain, x, edge_index),
@@ -127,12 +129,8 @@ def run(options, device="cpu"):
             if edges > 10_000 and "median" not in name:  # Which breaks the graph.
                 calls["compiled PyG"] = partial(step, other, x, edge_index, compiled(other))
             if device == "cpu" and name in TAKE_CSR:
-                calls["PyG with CSR"] = partial(
-                    step,
-                    copy.deepcopy(plain),
-                    x,
-                    to_torch_csr_tensor(edge_index.flip(0), size=len(x)),
-                )
+                matrix = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+                calls["PyG with CSR"] = partial(step, on_csr, x, matrix)
             times = in_turns(calls, wait)
             row = {"layer": name, "graph": kind, "edges": edges, "fused": times["fused"]}
             for peer in ("PyG", "compiled PyG", "PyG with CSR"):
