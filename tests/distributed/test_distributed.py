@@ -236,7 +236,7 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(
         ("0 1\n", {"deduplicate": True}, "only in memory"),
         ("0 7\n", {"num_nodes": 5}, "7 is not among the declared nodes"),
         ("0 1\n", {"scheduler": None, "memory": "300MB"}, "too small: give `memory='830MB'`"),
-        (gzip.compress(b"1 2\n" * 9000)[:-9], {}, "edges.txt: the data is truncated"),
+        (gzip.compress(b"1 2\n" * 9000, mtime=0)[:-9], {}, "edges.txt: the data is truncated"),
     ],
     ids=lambda value: repr(value)[:20],
 )
