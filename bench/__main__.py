@@ -22,6 +22,7 @@ SUITES = {
     "first-calls": "first_calls.run",
     "interfaces": "interfaces.run",
     "layers": "layers.run",
+    "compiled-layers": "layers.run_compiled",
     "break-even": "break_even.run",
     "computation": "computation.run",
     "distributed": "distributed.run",

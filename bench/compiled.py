@@ -4,8 +4,13 @@ import torch
 
 
 def compiled(function):
-    """It discards all that was compiled before. A call raises if torch gives up on compiling."""
+    """It discards all that was compiled before."""
     torch.compiler.reset()  # Past eight compilations of one piece of code, torch stops.
+    return also_compiled(function)
+
+
+def also_compiled(function):
+    """A call raises if torch gives up on compiling."""
     torch._dynamo.config.fail_on_recompile_limit_hit = True
 
     run, counts = torch.compile(function), torch._dynamo.utils.counters["stats"]

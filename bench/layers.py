@@ -13,7 +13,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from bucketing.pyg import fuse
 
-from .compiled import compiled
+from .compiled import also_compiled, compiled
 from .measuring import in_turns
 from .workloads import Workload, node_count
 
@@ -149,3 +149,27 @@ def run(options, device="cpu"):
 
 def run_on_gpu(options):
     yield from run(options, "cuda")
+
+
+def run_compiled(options):
+    """A compiled layer is never handed back, since it must not depend on its graph's size."""
+    for name, make in LAYERS.items():
+        sizes = {kind: edges for kind, edges in GRAPHS.items() if options.wants(name, edges)}
+        if not sizes or "median" in name or "cached" in name:  # A cache holds a single graph.
+            continue
+        plain = make()
+        fused = fuse(copy.deepcopy(plain))
+        layers = {"PyG": (plain, compiled(plain)), "fused": (fused, also_compiled(fused))}
+        for kind, edges in sizes.items():
+            graph = make_graph(kind, edges, "cpu")
+            times = in_turns(
+                {own: partial(step, layer, *graph, run) for own, (layer, run) in layers.items()}
+            )
+            yield {
+                "layer": name,
+                "graph": kind,
+                "edges": edges,
+                "compiled fused": times["fused"],
+                "compiled PyG": times["PyG"],
+                "PyG / fused": times["PyG"] / times["fused"],
+            }

@@ -14,6 +14,7 @@ NOTES = {
 A whole layer, forward and backward, with 64 features in and out, from an unsorted `edge_index`.
 A fused layer builds its schedule in every call. "PyG with CSR" is given a sparse matrix that
 was built beforehand. Peak is the growth of a fresh process's resident memory in one step.""",
+    "compiled-layers": "The same layers under `torch.compile`, which never hands a call back.",
     "aggregating": """\
 One reducer in torch, on a power-law graph, with the structure built beforehand on both sides.
 "Both" is forward and backward. `embedding_bag` and `segment_reduce` always get sorted edges
