@@ -11,9 +11,13 @@ from torch_geometric.nn import aggr
 from bucketing_kernels.reducers.contract import Kind, Statistic
 
 from .. import reducers
+from ..arrays.protocols import Array
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_transformed
-from ..reducing.reducer import Reducer, StatisticReducer
+from ..reducing.connection import Connection
+from ..reducing.messages import programs
+from ..reducing.messages.formula import Formula
+from ..reducing.reducer import Reducer, ShippedReducer, StatisticReducer
 from .stock import AGGREGATION_STEPS, ORIGINALS, is_stock
 
 LEAST_STD = math.sqrt(1e-5)
@@ -35,13 +39,37 @@ class Recipe(NamedTuple):
     """From the axis of the nodes and the reducers' results, to PyG's result."""
 
 
+class SoftmaxMean(ShippedReducer):
+    """`SoftmaxAggregation` in three passes over the edges, where its own code takes six."""
+
+    def __init__(self, aggregation: aggr.SoftmaxAggregation) -> None:
+        super().__init__("softmax mean", "")
+        self.temperature = aggregation.t
+        self.is_semi_grad = aggregation.semi_grad and not aggregation.learn
+
+    def _run(
+        self, connection: Connection, formula: Formula, weights: Array | None, fill: float
+    ) -> Array:
+        if isinstance(self.temperature, Tensor):
+            factor = Formula.of("shared", self.temperature)
+        else:
+            factor = Formula.of_number(float(self.temperature))
+        scores = Formula.apply("mul", [formula, factor], formula.shape, formula.dtype)
+        if self.is_semi_grad:
+            scores = scores.with_operands(Tensor.detach)
+        total, weight = programs.softmax_sums(formula, scores, connection.run)
+        mean: Array = total / (weight + 1e-16)
+        return mean
+
+
 def why_not(aggregation: aggr.Aggregation) -> str | None:
     """Why `aggregate` cannot stand in for it, if it cannot."""
     parts = parts_of(aggregation)
     for part in parts:
         if type(part) in RECURRENT:
             return f"it has PyG's {type(part).__name__}: replace it by that of bucketing.pyg"
-        if type(part) not in (*SAME, *SPREADS, *QUANTILES):
+        is_softmax = type(part) is aggr.SoftmaxAggregation and part.channels == 1
+        if type(part) not in (*SAME, *SPREADS, *QUANTILES) and not is_softmax:
             return f"no reducer matches {type(part).__name__}"
         if type(part) in QUANTILES and part.interpolation == "nearest":
             return "PyG's nearest quantile depends on the degrees of other nodes"
@@ -51,6 +79,16 @@ def why_not(aggregation: aggr.Aggregation) -> str | None:
     if len({_is_semi_grad(part) for part in parts if type(part) in SPREADS}) > 1:
         return "PyG mixes up var and std that differ in semi_grad"
     return None
+
+
+def keeps_type(aggregation: aggr.Aggregation, messages: Tensor) -> bool:
+    """Whether PyG's result has the messages' type, as ours has. A learned temperature may widen it,
+    and so may autocast in a softmax."""
+    return all(
+        messages.dtype.itemsize > 2 and getattr(part.t, "dtype", messages.dtype) == messages.dtype
+        for part in parts_of(aggregation)
+        if type(part) is aggr.SoftmaxAggregation
+    )
 
 
 def is_only_sums(aggregation: aggr.Aggregation) -> bool:
@@ -94,6 +132,8 @@ def _is_semi_grad(spread: aggr.Aggregation) -> bool:
 def _recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> Recipe:
     if type(part) in SAME:
         return Recipe([SAME[type(part)]], lambda axis, result: result)
+    if type(part) is aggr.SoftmaxAggregation:
+        return Recipe([SoftmaxMean(part)], lambda axis, result: result)
     if type(part) in QUANTILES:
         return _quantile_recipe(part, index, num_nodes)
     is_std = _is_std(part)

@@ -8,10 +8,12 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
+from bucketing_kernels.formulas.program import FLOATS
+
+from ..arrays.libraries import name_of
 from . import equivalents
 from .stock import is_written_by_pyg, module_of
 
-FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
@@ -53,12 +55,13 @@ def replaceable_aggregation(layer: MessagePassing) -> aggr.Aggregation | None:
 
 
 def are_floats(rows: object) -> TypeGuard[Tensor]:
-    return _has_kernels(rows) and rows.dtype in FLOATS
+    return _has_kernels(rows) and name_of(rows.dtype) in FLOATS
 
 
 def _has_kernels(tensor: object) -> TypeGuard[Tensor]:
-    is_dense = isinstance(tensor, Tensor) and tensor.layout == torch.strided
-    return bool(is_dense and isinstance(tensor, Tensor) and (tensor.is_cpu or tensor.is_cuda))
+    if not isinstance(tensor, Tensor):
+        return False
+    return bool(tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda))
 
 
 def is_edge_list(edge_index: object) -> bool:

@@ -23,6 +23,7 @@ from ..reducing.messages.marked_index import mark_of, real
 from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
+from ..reducing.trees import flattened
 from . import equivalents, fusibility
 from .aggregation import BucketAggregation, plain
 from .fusibility import are_floats
@@ -36,8 +37,9 @@ COPYING_METHODS = ("__getstate__", "_replicate_for_data_parallel")
 LEAST_SUMMED_VALUES = {"cpu": 1_000_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
 The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
-OTHER_REDUCERS_GAIN = 4
-"""PyG is slower at those, so lazy rows repay from that many times fewer values."""
+FORMULA_GAIN, OTHER_REDUCERS_GAIN = 1.6, 4
+"""PyG is slower at messages of several inputs, and at other reducers than sums. For those, lazy
+rows repay from that many times fewer values."""
 
 
 def fuse(model: Module) -> Module:
@@ -215,24 +217,24 @@ class Fusion:
         """A compiled model must not depend on the size of its graph."""
         if torch.compiler.is_compiling() or not fusibility.is_edge_list(edge_index):
             return False
+        layer, axis = self.layer, self.layer.node_dim
         # Attention's scores are few, but the messages that follow them are not.
-        settings = vars(self.layer)
-        heads, channels, axis = (
-            settings.get("heads"),
-            settings.get("out_channels"),
-            self.layer.node_dim,
-        )
-        features = heads * channels if type(heads) is int and type(channels) is int else 1
+        heads, channels = vars(layer).get("heads"), vars(layer).get("out_channels")
+        is_attention = type(heads) is int and type(channels) is int
+        features, given = layer.heads * layer.out_channels if is_attention else 1, 0
         for value in inputs.values():
-            for rows in value if isinstance(value, (tuple, list)) else [value]:
-                if isinstance(rows, Tensor) and -rows.ndim <= axis < rows.ndim:
+            arrays = [rows for rows in flattened(value) if isinstance(rows, Tensor)]
+            given += bool(arrays)
+            for rows in arrays:
+                if -rows.ndim <= axis < rows.ndim:
                     features = max(features, rows.numel() // max(rows.shape[axis], 1))
         if self.aggregation is None:
-            is_slow_in_pyg = isinstance(self.layer.aggr_module, BucketAggregation)
+            is_slow_in_pyg = isinstance(layer.aggr_module, BucketAggregation)
         else:
             is_slow_in_pyg = not equivalents.is_only_sums(self.aggregation)
-        features *= OTHER_REDUCERS_GAIN if is_slow_in_pyg else 1
-        return _is_small(edge_index.shape[1] * features, edge_index.device)
+        gain = FORMULA_GAIN if is_attention or given > 1 else 1
+        gain = OTHER_REDUCERS_GAIN if is_slow_in_pyg else gain
+        return _is_small(edge_index.shape[1] * features, edge_index.device, gain)
 
     @torch.jit.unused  # type: ignore[untyped-decorator]  # Then TorchScript takes the class's `forward`.
     def aggregate(
@@ -253,6 +255,7 @@ class Fusion:
             or _needs_torchs_operators()
             or not are_floats(x)
             or equivalents.why_not(aggregation) is not None
+            or not equivalents.keeps_type(aggregation, x)
             or fusibility.must_be_called(list(aggregation.modules())[1:])
         ):
             return type(aggregation).forward(aggregation, x, _as_int64(index), ptr, dim_size, dim)
@@ -310,8 +313,8 @@ def _as_int64(index: Any) -> Any:
     return index.long() if is_narrow and index.layout == torch.strided else index
 
 
-def _is_small(values: int, device: torch.device) -> bool:
-    return isinstance(values, int) and values < LEAST_SUMMED_VALUES.get(device.type, 0)
+def _is_small(values: int, device: torch.device, gain: float = 1) -> bool:
+    return isinstance(values, int) and values * gain < LEAST_SUMMED_VALUES.get(device.type, 0)
 
 
 def _repays_on_messages(aggregation: aggr.Aggregation, messages: Tensor) -> bool:

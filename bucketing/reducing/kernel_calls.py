@@ -65,6 +65,11 @@ class IndexArrays(NamedTuple):
 INDEX_ARRAYS = len(IndexArrays._fields)
 
 
+def to_one_node(slots: Array, concat: Callable[[list[Array]], Array]) -> IndexArrays:
+    """Edges that all go to node 0, in their order. `slots` counts from 0 to their number."""
+    return IndexArrays(slots[:1], concat([slots[:1], slots[-1:]]), slots[:-1])
+
+
 class Evaluation(NamedTuple):
     """The settings of `EVALUATE`, but for whether it saves, which is the binding's to decide."""
 

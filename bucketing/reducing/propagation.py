@@ -12,7 +12,7 @@ from .levels import Graphs, LevelSchedule, Routes
 from .operations import Operations, common_operations
 from .schedule import Schedule
 from .structure import Parts, Shape, Structure
-from .trees import leaves, map_leaves, rebuild
+from .trees import flattened, leaves, map_leaves, rebuild
 
 
 @outside_torch_compile
@@ -123,7 +123,7 @@ def _state_arrays(state: Any, first: Any, level: int, count: int) -> list[Array]
 
 
 def _leaf_values(reduce_fn: Any, data: Any, own: Any, empty: Any, operations: Operations) -> Any:
-    like = leaves(data, "")[0][1]
+    like = flattened(data)[0]
     if empty is not None and (hasattr(empty, "shape") or not isinstance(empty, int | float)):
         for name, row in leaves(empty, "empty"):
             if not hasattr(row, "shape"):

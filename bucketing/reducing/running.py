@@ -10,7 +10,7 @@ from .call_inputs import Inputs, weighted
 from .kernel_calls import out_of_range
 from .mailboxes import Mailboxes
 from .operations import operations_for
-from .trees import leaves, map_arrays, rebuild
+from .trees import flattened, leaves, map_arrays, rebuild
 
 HOST_MAILBOX_BYTES = 1 << 23  # The function finds its mailbox still in cache.
 DEVICE_MAILBOX_BYTES = 1 << 28  # Launches cost more than cache misses.
@@ -157,7 +157,7 @@ class MailboxRun:
 
 
 def _arrays(tree: Tree | None) -> list[Array]:
-    return [] if tree is None else [array for _, array in leaves(tree, "")]
+    return [] if tree is None else flattened(tree)
 
 
 def _mailbox(tree: Tree, by_block: list[Sequence[Array]], at: int, block: Block) -> Any:

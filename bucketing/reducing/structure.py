@@ -18,7 +18,7 @@ from .connection import Connection, both, connect_padded
 from .kernel_calls import LAY_OUT, RECEIVERS, IndexArrays
 from .mailboxes import Mailboxes, exact_mailboxes, read_blocks
 from .operations import Operations, operations_for
-from .trees import leaves, map_arrays
+from .trees import flattened, map_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Structure:
         gather, per_edge = _present(self.parts.gather), edge_data if weights is None else weights
         if not self.shape.is_rounded or per_edge is None:
             return gather
-        rows = [array.shape[0] for _, array in leaves(per_edge, "") if getattr(array, "ndim", 0)]
+        rows = [array.shape[0] for array in flattened(per_edge) if getattr(array, "ndim", 0)]
         if self.shape.edge_capacity in rows:
             return extended(gather, self.shape.edge_capacity, 0)
         return gather[: rows[0]] if rows and self.edge_count.edges is None else gather

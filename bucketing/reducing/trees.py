@@ -14,6 +14,13 @@ def leaves(tree: Tree, name: str) -> list[tuple[str, Array]]:
     return [leaf for key, child in children for leaf in leaves(child, f"{name}[{key!r}]")]
 
 
+def flattened(tree: Any) -> list[Any]:
+    """The leaves without their names."""
+    if isinstance(tree, (tuple, list)):
+        return [leaf for child in tree for leaf in flattened(child)]
+    return flattened(list(tree.values())) if isinstance(tree, Mapping) else [tree]
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, child) for key, child in tree.items()}

@@ -138,6 +138,41 @@ def test_in_a_checkpoint(kind):
     assert_same_as_plain(Checkpointed(), *arguments_for(WITH_ATTRIBUTES))
 
 
+SOFTMAXES = {
+    "cold": {"t": 0.1},
+    "learned": {"t": 3.0, "learn": True},
+    "half a gradient": {"t": 2.0, "semi_grad": True},
+    "learned for each channel": {"learn": True, "channels": 8},
+}
+
+
+@pytest.mark.parametrize("name", SOFTMAXES)
+def test_softmax_aggregation_with_large_and_missing_messages(name):
+    x, edge_index = arguments_for("x edges", edges=60)
+    x = (x.detach() * 400).requires_grad_()
+    layer = nn.SimpleConv(nn.SoftmaxAggregation(**SOFTMAXES[name])).double()
+    assert fusion_report(assert_same_as_plain(layer, x, edge_index)) == {"": "fused"}
+    x.data[edge_index[0, :3], 0] = torch.tensor([torch.inf, -torch.inf, torch.nan]).double()
+    ours = fuse(copy.deepcopy(layer))(x, edge_index)
+    torch.testing.assert_close(ours, layer(x, edge_index), equal_nan=True)
+
+
+@pytest.mark.parametrize("messages", [torch.bfloat16, torch.float32, torch.float64])
+def test_a_learned_temperature_widens_the_result_as_in_pyg(messages):
+    x, edge_index = arguments_for("x edges")
+    layer = nn.SimpleConv(nn.SoftmaxAggregation(learn=True))
+    ours, theirs = (
+        each(x.to(messages), edge_index) for each in (fuse(copy.deepcopy(layer)), layer)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-5)
+
+
+def test_a_softmax_aggregation_has_second_derivatives():
+    x, edge_index = arguments_for("x edges", nodes=6, edges=20)
+    layer = fuse(nn.SimpleConv(nn.SoftmaxAggregation(0.7, learn=True)).double())
+    assert torch.autograd.gradgradcheck(lambda x: layer(x, edge_index), [x])
+
+
 def test_close_points_far_from_the_origin_keep_their_digits():
     _, edge_index = arguments_for("x edges")
     layer, position = nn.PointNetConv(Linear(3, 8)), 10_000 + torch.rand(40, 3)
@@ -197,6 +232,15 @@ PITFALLS = {
 def test_pitfalls(name, edges, flow):
     arguments = arguments_for(WITH_ATTRIBUTES, edges=max(edges, 40 * ("size" in name)))
     assert_same_as_plain(Custom(PITFALLS[name], flow=flow), *arguments)
+
+
+@pytest.mark.needs_dev_tools
+def test_the_lengths_of_rows_and_of_an_index_in_a_full_graph():
+    plain = Custom(lambda layer, x_i, x_j, e, _, index, source: x_j * len(index) / len(x_i))
+    fused = fuse(copy.deepcopy(plain))
+    torch.compiler.reset()
+    fused.compile(fullgraph=True, backend="aot_eager")
+    assert_same(fused, plain, *arguments_for(WITH_ATTRIBUTES))
 
 
 def test_what_a_layer_keeps_is_plain_tensors():

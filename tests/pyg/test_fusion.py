@@ -137,7 +137,7 @@ def test_other_layers(x, edge_index, gathers):
     report = fusion_report(assert_same_as_plain(model, x, edge_index))
     assert list(report.values()) == ["fused"] * 3
     assert fusion_report(model)["module_0"] == "unchanged: fuse was not called on it"
-    assert gathers == [True, True]
+    assert gathers == [True] * 3
 
 
 @pytest.mark.parametrize("method", ["message", "aggregate", "update", "propagate"])

@@ -11,7 +11,7 @@ from bucketing_kernels.formulas.program import parse, working_dtype
 
 from ...arrays.libraries import name_of
 from ...arrays.protocols import Array
-from ..kernel_calls import LAY_OUT_BY_SOURCE, Arrays, Evaluation, IndexArrays
+from ..kernel_calls import LAY_OUT_BY_SOURCE, Arrays, Evaluation, IndexArrays, to_one_node
 
 
 class OperandSpec(NamedTuple):
@@ -107,10 +107,8 @@ class Differentiation:
 
     def _sum_of_rows(self, table: Array, ids: Array) -> Array:
         """As one node's fold. The bits of the library's own sum would depend on its threads."""
-        xp, rows = array_namespace(table), table.shape[0]
-        slots = xp.arange(rows + 1, dtype=ids.dtype, device=device(table))
-        one_node = IndexArrays(slots[:1], xp.concat([slots[:1], slots[rows:]]), slots[:rows])
+        xp = array_namespace(table)
+        slots = xp.arange(table.shape[0] + 1, dtype=ids.dtype, device=device(table))
         program = f"edge -> node:sum:0:{name_of(table.dtype)}"
-        return self.evaluate(
-            Evaluation(program, [], table.shape[1:], 1, 0, 0.0), one_node, [table]
-        )[0]
+        evaluation = Evaluation(program, [], table.shape[1:], 1, 0, 0.0)
+        return self.evaluate(evaluation, to_one_node(slots, xp.concat), [table])[0]

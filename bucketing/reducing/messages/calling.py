@@ -13,7 +13,7 @@ from ..connection import Connection
 from ..kernel_calls import out_of_range
 from ..operations import JAX, TORCH, operations_for
 from ..structure import Structure
-from ..trees import leaves, map_arrays, map_leaves
+from ..trees import flattened, leaves, map_arrays, map_leaves
 from .numpy_rows import NumpyRecording
 from .recording import Recording, Rows, is_worth_a_second_try
 
@@ -126,7 +126,7 @@ def as_arrays(inputs: Inputs, connection: Connection | None) -> Inputs:
     if connection is None:
         return inputs
     values = map_leaves(lambda messages: _as_array(connection, messages), inputs.values)
-    return inputs._replace(values=values, arrays=[array for _, array in leaves(values, "")])
+    return inputs._replace(values=values, arrays=flattened(values))
 
 
 def recording_for(connection: Connection, like: Array) -> Recording:

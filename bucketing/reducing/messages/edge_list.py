@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...arrays.protocols import Array
 from ..connection import Connection
-from ..kernel_calls import LAY_OUT, IndexArrays, is_wide
+from ..kernel_calls import LAY_OUT, IndexArrays, is_wide, to_one_node
 from ..operations import TORCH
 from .formula import Formula
 from .recording import UnrecordableError
@@ -29,6 +29,7 @@ class EdgeList:
         self.ends, self.num_edges = {"source": src, "node": dst}, src.shape[0]
         self.counts: dict[str, int] = {}
         self._connections: dict[bool, Connection] = {}
+        self._has_edges: dict[str, Tensor] = {}
         self._versions: list[tuple[Tensor, int]] = []
         if connection is not None:
             self.counts = {"source": connection.num_sources, "node": connection.num_nodes}
@@ -38,6 +39,14 @@ class EdgeList:
         if end not in self.counts:
             self.counts[end] = count
         return bool(self.counts[end] == count)
+
+    def has_edges(self, end: str) -> Tensor:
+        """For each source or node, whether any edge has it at that end."""
+        if end not in self._has_edges:
+            ids = self.ends[end].long()
+            none = ids.new_zeros(self.counts[end], dtype=torch.bool)
+            self._has_edges[end] = none.index_fill(0, ids, True)
+        return self._has_edges[end]
 
     @property
     def is_laid_out(self) -> bool:
@@ -77,11 +86,9 @@ class EdgeList:
         return Connection(TORCH, IndexArrays(*layout), count)
 
     def _in_order(self) -> Connection:
-        """As if all went to one node."""
         count = self.num_edges
         slots = TORCH.arange(count + 1, self.ends["node"], "int64" if is_wide(count) else "int32")
-        starts = torch.cat([slots[:1], slots[count:]])
-        return Connection(TORCH, IndexArrays(slots[:1], starts, slots[:count]), 1)
+        return Connection(TORCH, to_one_node(slots, torch.cat), 1)
 
     def run(self, program: str, formula: Formula, numbers: Sequence[float] = ()) -> list[Array]:
         return self.connect(formula).run(program, formula, numbers)

@@ -30,8 +30,8 @@ PLAIN = (
 
 def follow(recording: Recording, name: str, use: Use, in_place: bool = False) -> Any:
     """The result of one use of lazy rows. With `in_place`, it changes its first argument."""
-    is_lazy = any(rows.built is None for rows in use.all_rows())
-    is_batch = any(rows.axis for rows in use.all_rows())
+    is_lazy = any(rows.built is None for rows in use.rows)
+    is_batch = any(rows.axis for rows in use.rows)
     handler = HANDLERS.get(name) if is_lazy and not is_batch else None
     target = use.arguments[0] if in_place else None
     if not in_place:

@@ -44,19 +44,19 @@ def _mapped(recording: Recording, rows: Any, weight: Any, bias: Any) -> Rows | N
     blocks = weight.split_with_sizes([part.shape[-1] for part in parts], 1)
 
     terms: list[Message] = []
-    edges = cast("EdgeList", recording.connection)
     staying = [at for at in range(len(parts)) if not moving[at]]
     if staying:
         built = [recording.build_part(parts[at]) for at in staying]
         block = torch.cat([blocks[at] for at in staying], 1)
-        mapped = functional.linear(recording.operations.join(built, -1), block, bias)
+        if block.shape[1] < block.shape[0]:  # Else a CPU takes 8 times as long for its gradient.
+            block = block.t().contiguous().t()
         recording.note_built(shape)
-        terms, bias = [Formula.of("edge", mapped)], None
-    is_learning = weight.requires_grad and torch.is_grad_enabled()
+        mapped = functional.linear(recording.operations.join(built, -1), block)
+        terms.append(Formula.of("edge", mapped))
+    edges = cast("EdgeList", recording.connection)
     for part, block, moves in zip(parts, blocks, moving, strict=True):
         if moves and isinstance(part, Formula):
-            read = _without_unread_rows(part, edges) if is_learning else part
-            terms.append(_on_nodes(read, block, bias if part.is_operand else None, shape, dtype))
+            terms.append(_on_nodes(part, block, bias if part.is_operand else None, dtype, edges))
             bias = None if part.is_operand else bias
     if bias is not None:
         terms.append(Formula.of("shared", bias.to(dtype, copy=True).view(*[1] * len(shape), -1)))
@@ -109,37 +109,34 @@ LINEAR_IN = {
 """Which arguments of each operation may be rows."""
 
 
-def _without_unread_rows(formula: Formula, edges: EdgeList) -> Formula:
-    """A NaN at a node without edges must not reach the weight's gradient, as zero times NaN."""
-
-    def cleared(step: Step) -> Step:
-        table, ids = step.leaf, edges.ends[step.operation].long()
-        is_read = ids.new_zeros(table.shape[0], dtype=torch.bool).index_fill(0, ids, True)
-        table = torch.where(is_read.view(-1, *[1] * (table.ndim - 1)), table, 0)
-        return Step(step.operation, (), table)
-
-    steps = [
-        cleared(step) if _has_features(step, formula.shape) else step for step in formula.steps
-    ]
-    return Formula(steps, formula.shape, formula.dtype)
-
-
 def _on_nodes(
-    formula: Formula, weight: Tensor, bias: Tensor | None, shape: tuple[int, ...], dtype: Any
+    formula: Formula, weight: Tensor, bias: Tensor | None, dtype: Any, edges: EdgeList
 ) -> Formula:
     """Rows that are added may cancel, as the positions of close points do. They are mapped in
-    float64, so that the difference keeps its digits."""
-    may_cancel = len([step for step in formula.steps if _has_features(step, formula.shape)]) > 1
-
-    def mapped(table: Tensor) -> Tensor:
+    float64, so that the difference keeps its digits. A table that both ends read is mapped once."""
+    steps = list(formula.steps)
+    gathers = [at for at, step in enumerate(steps) if _has_features(step, formula.shape)]
+    may_cancel = len(gathers) > 1
+    while gathers:
+        table = steps[gathers[0]].leaf
+        readers = [at for at in gathers if steps[at].leaf is table]
+        gathers = [at for at in gathers if at not in readers]
+        if weight.requires_grad and torch.is_grad_enabled():
+            table = _without_unread_rows(table, [steps[at].operation for at in readers], edges)
         if may_cancel:  # Autocast leaves float64 alone.
-            return functional.linear(table.double(), weight.double())
-        return functional.linear(table.to(formula.dtype), weight, bias)
-
-    steps = [
-        Step(step.operation, (), mapped(step.leaf)) if _has_features(step, formula.shape) else step
-        for step in formula.steps
-    ]
-    result = Formula(steps, shape, dtype)
+            mapped = functional.linear(table.double(), weight.double())
+        else:
+            mapped = functional.linear(table.to(formula.dtype), weight, bias)
+        for at in readers:
+            steps[at] = Step(steps[at].operation, (), mapped)
+    result = Formula(steps, (*formula.shape[:-1], weight.shape[0]), dtype)
     narrows = may_cancel and dtype != torch.float64
-    return Formula.apply("float32", [result], shape, dtype) if narrows else result
+    return Formula.apply("float32", [result], result.shape, dtype) if narrows else result
+
+
+def _without_unread_rows(table: Tensor, ends: list[str], edges: EdgeList) -> Tensor:
+    """A NaN at a node without edges must not reach the weight's gradient, as zero times NaN."""
+    is_read = edges.has_edges(ends[0])
+    for end in ends[1:]:
+        is_read = is_read | edges.has_edges(end)
+    return torch.where(is_read.view(-1, *[1] * (table.ndim - 1)), table, 0)

@@ -19,14 +19,14 @@ from bucketing_kernels.reducers.contract import Kind, Statistic
 
 from ...arrays.libraries import name_of
 from ..reducer import Reducer, StatisticReducer, reduce_message
-from ..trees import leaves, map_leaves
+from ..trees import map_leaves
 from . import linear, views
 from .edge_list import EdgeList
 from .formula import Formula
 from .handlers import ELEMENTWISE
 from .programs import ORDER_STATISTICS
 from .recording import Rows, UnrecordableError, Use
-from .torch_rows import LazyTensor, Meaning, TorchRecording, meaning_of, rows_of
+from .torch_rows import LazyTensor, Meaning, TorchRecording, answer, meaning_of, rows_of
 from .views import Message, Shape
 
 KINDS: dict[str, Kind] = {"sum": "sum", "mean": "mean", "amin": "min", "amax": "max"}
@@ -60,10 +60,9 @@ class MarkedIndex(Tensor):  # type: ignore[misc]
     ) -> Any:
         meaning, options = meaning_of(function), options or {}
         if meaning.handler == "query":
-            with torch._C.DisableTorchFunctionSubclass():
-                return function(*arguments, **options)
+            return answer(function, arguments, options)
         use = Use(function, arguments, options)
-        marks = [mark_of(value) for _, value in leaves([arguments, options], "")]
+        marks = [mark_of(value) for value in use.leaves]
         recording = [mark.recording for mark in marks if mark is not None][0]  # noqa: RUF015
         if meaning.in_place and mark_of(arguments[0]) is not None:
             raise UnrecordableError("it changes its edges in place")
@@ -140,7 +139,7 @@ class LayerRecording(TorchRecording):
 
     def follow(self, meaning: Meaning, use: Use) -> Any:
         self.operation = f"{use.function.__name__}"
-        axis = max(rows.axis for rows in use.all_rows())
+        axis = max(rows.axis for rows in use.rows)
         result = None
         if self.is_recording() and not meaning.in_place and not use.options.get("inplace"):
             if axis and meaning.handler in ELEMENTWISE:
@@ -151,9 +150,8 @@ class LayerRecording(TorchRecording):
 
     def _with_edges_first(self, handler: Callable[..., Any], use: Use, axis: int) -> Rows | None:
         """An elementwise operation on a batch, whose edges are not its first axis."""
-        given = [value for _, value in leaves([use.arguments, use.options], "")]
-        ndim = max(len(rows.shape) for rows in use.all_rows())
-        for value in given:
+        ndim = max(len(rows.shape) for rows in use.rows)
+        for value in use.leaves:
             if isinstance(value, Rows):
                 if value.built is not None or value.axis != axis or len(value.shape) != ndim:
                     return None
@@ -196,7 +194,8 @@ class LayerRecording(TorchRecording):
             row = use.arguments[1] if name == "index" else None
             if type(row) is int and -2 <= row < 2:
                 return Mark(self, mark.ids[row], mark.end[row])
-            if name == "unbind" and use.bound("input", dim=0) and use.bound("input", dim=0)[1] == 0:  # type: ignore[index]
+            given = use.bound("input", dim=0) if name == "unbind" else None
+            if given is not None and given[1] == 0:
                 return tuple(Mark(self, mark.ids[row], mark.end[row]) for row in (0, 1))
             return None
         if name not in ("reshape", "expand", "index"):
@@ -267,9 +266,8 @@ class LayerRecording(TorchRecording):
         (result,) = self.reduce([FOLDS[how]], messages, axis)
         if includes_out:
             return out.add_(result) if in_place else out + result
-        one = Formula.apply("float32", [Formula.of_number(1.0)], (), torch.float32)
-        (degrees,) = reduce_message([FOLDS["sum"]], self.connection.connect(one, True), one)
-        result = torch.where(degrees.reshape((-1, *[1] * (out.ndim - 1 - axis))) > 0, result, out)
+        has_edges = self.connection.has_edges("node")
+        result = torch.where(has_edges.view(-1, *[1] * (out.ndim - 1 - axis)), result, out)
         return out.copy_(result) if in_place else result
 
     def has_nodes(self, count: int, messages: Tensor, axis: int) -> bool:

@@ -47,3 +47,17 @@ def softmax(scores: Formula, run: Callable[[str, Formula], Sequence[Array]]) -> 
     totals = run(f"{_steps(scores)} -> node:top:{output} node:sumexp:{output}", scores)
     arguments = [scores, *[Formula.of("node", total) for total in totals]]
     return Formula.apply("share", arguments, scores.shape, scores.dtype)
+
+
+def softmax_sums(
+    values: Formula, scores: Formula, run: Callable[[str, Formula], Sequence[Array]]
+) -> Sequence[Array]:
+    """For each node, the numerator and the denominator of its values' mean under the softmax of the
+    scores. They share one pass, and so do their gradients."""
+    shape, dtype, name = values.shape, values.dtype, values.dtype_name
+    (top,) = run(f"{_steps(scores)} -> node:top:{len(scores.steps) - 1}:{name}", scores)
+    shifted = Formula.apply("sub", [scores, Formula.of("node", top)], shape, dtype)
+    weights = Formula.apply("exp", [shifted], shape, dtype)
+    terms = Formula.apply("mul", [weights, values], shape, dtype)
+    sums = [f"node:sum:{len(each.steps) - 1}:{name}" for each in (terms, weights)]
+    return run(f"{_steps(terms)} -> {' '.join(sums)}", terms)

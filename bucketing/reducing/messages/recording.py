@@ -7,7 +7,7 @@ Any other builds its arguments, once, and runs on those. So what is not understo
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ...arrays.libraries import name_of
 from ...arrays.protocols import Array
 from ...arrays.untraced import is_dynamo_tracing
 from ..operations import Operations
-from ..trees import leaves, map_leaves
+from ..trees import flattened, map_leaves
 from . import views
 from .formula import Formula
 from .views import Message, Shape
@@ -79,22 +79,20 @@ class Rows:
         return self.recording.build(self)
 
 
-class Use(NamedTuple):
+class Use:
     """One call of a library's function, with `Rows` among its arguments."""
 
-    function: Callable[..., Any]
-    arguments: Sequence[Any]
-    options: Mapping[str, Any]
+    def __init__(
+        self, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
+        self.function, self.arguments, self.options = function, arguments, options
+        self.leaves = flattened([*arguments, *options.values()])
+        self.rows = [leaf for leaf in self.leaves if isinstance(leaf, Rows)]
 
     def on(self, change: Callable[[Any], Any]) -> Any:
         """The function's result, with each argument changed."""
-        return self.function(
-            *map_leaves(change, self.arguments), **map_leaves(change, self.options)
-        )
-
-    def all_rows(self) -> list[Rows]:
-        given = leaves([self.arguments, self.options], "")
-        return [value for _, value in given if isinstance(value, Rows)]
+        options = map_leaves(change, self.options) if self.options else {}
+        return self.function(*map_leaves(change, self.arguments), **options)
 
     def bound(self, *names: str, **defaults: Any) -> list[Any] | None:
         """These arguments in order, unless the call has others. NumPy's names count as torch's."""

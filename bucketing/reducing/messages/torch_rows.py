@@ -141,13 +141,18 @@ class LazyTensor(Tensor):  # type: ignore[misc]
         arguments: Sequence[Any] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Any:
-        meaning = meaning_of(function)
-        if function is Tensor.__len__:  # Which the Dynamo of torch 2.11 cannot trace.
-            return arguments[0].shape[0]
-        if meaning.handler != "query":
-            return _follow(meaning, function, arguments, options or {})
-        with torch._C.DisableTorchFunctionSubclass():
-            return function(*arguments, **(options or {}))
+        meaning, options = meaning_of(function), options or {}
+        if meaning.handler == "query":
+            return answer(function, arguments, options)
+        return _follow(meaning, function, arguments, options)
+
+
+def answer(query: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """About the shape or the type of a wrapper, which has those of what it stands for."""
+    if query is Tensor.__len__:  # Which the Dynamo of torch 2.11 cannot trace.
+        return arguments[0].shape[0]
+    with torch._C.DisableTorchFunctionSubclass():
+        return query(*arguments, **options)
 
 
 def _follow(
@@ -157,7 +162,7 @@ def _follow(
     options: Mapping[str, Any],
 ) -> Any:
     use = Use(function, map_leaves(rows_of, arguments), map_leaves(rows_of, options))
-    for rows in use.all_rows():
+    for rows in use.rows:
         if isinstance(rows.recording, TorchRecording):
             return map_leaves(rows.recording.wrapped, rows.recording.follow(meaning, use))
     raise UnrecordableError("a function of torch got lazy rows inside another object")
