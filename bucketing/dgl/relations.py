@@ -11,6 +11,7 @@ from torch import Tensor
 from ..reducing.connection import Connection
 from ..reducing.kernel_calls import IndexArrays
 from ..reducing.messages.edge_list import EdgeList
+from ..reducing.messages.exposed import is_changeable
 from ..reducing.operations import TORCH
 from ..reducing.reuse import check_schedule
 from ..reducing.schedule import Schedule
@@ -128,7 +129,8 @@ class Relation:
         if not is_remembered:  # A schedule that was given may have another gather.
             index_arrays = IndexArrays(*index_arrays.layout)
         counts = (self.num_nodes, self.graph.num_src_nodes())
-        return EdgeList(self.src, self.dst, Connection(TORCH, index_arrays, *counts))
+        connection = Connection(TORCH, index_arrays, *counts)
+        return EdgeList(self.src, self.dst, is_changeable, connection)
 
     def _once(self, name: str, build: Callable[[], Schedule]) -> Schedule:
         if name not in self._remembered:

@@ -19,6 +19,7 @@ from torch_geometric.nn import MessagePassing, aggr
 from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_forward_mode_nested
+from ..reducing.messages.exposed import shares_memory_with
 from ..reducing.messages.marked_index import mark_of, real
 from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
@@ -99,6 +100,8 @@ class Fusion:
         self.shared_edges: Edges | None = None
         """From its `edge_updater` until its `propagate`."""
         self.has_aggregated = False
+        self.is_input = shares_memory_with(())
+        """Of the layer's latest call."""
 
     def install(self) -> None:
         layer, self.is_installed = self.layer, True
@@ -142,11 +145,11 @@ class Fusion:
 
     refuse_scripting = prepare_scripting  # The pickles of 0.3.0 name it.
 
-    def before_forward(self, layer: MessagePassing, _inputs: object) -> None:
+    def before_forward(self, layer: MessagePassing, inputs: object) -> None:
         if layer is not self.layer:
-            _fuse_shallow_copy(layer)
+            _fuse_shallow_copy(layer, inputs)
         elif not torch.compiler.is_compiling():
-            self.shared_edges = None
+            self.shared_edges, self.is_input = None, shares_memory_with(flattened(inputs))
             # PyG puts its own method back after explaining.
             if not self.is_installed or getattr(layer.propagate, "__self__", None) is layer:
                 self.install()
@@ -190,7 +193,7 @@ class Fusion:
         layer, is_eager = self.layer, not torch.compiler.is_compiling()
         edges = self.shared_edges if is_eager else None
         if edges is None or not edges.are_still(edge_index, layer.flow):
-            edges = Edges(edge_index, _as_int64(plain(edge_index)), layer.flow)
+            edges = Edges(edge_index, _as_int64(plain(edge_index)), layer.flow, self.is_input)
         if isinstance(edge_index, EdgeIndex):  # PyG takes these in place of a given size.
             arguments, inputs = (), {**inputs, "size": (edge_index.num_rows, edge_index.num_cols)}
         method = getattr(type(layer), name)
@@ -288,12 +291,12 @@ class Fusion:
 
 
 @outside_torch_compile
-def _fuse_shallow_copy(layer: MessagePassing) -> None:
+def _fuse_shallow_copy(layer: MessagePassing, inputs: object) -> None:
     """Such as a replica of DataParallel, whose methods still belong to the original."""
     for name in (*RECORDED_METHODS, "edge_update"):
         if isinstance(getattr(vars(layer).get(name), "__self__", None), Fusion):
             delattr(layer, name)
-    Fusion(layer).install()
+    Fusion(layer).before_forward(layer, inputs)  # It installs itself.
 
 
 def _needs_torchs_operators() -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_transformed
 from ..reducing.messages.edge_list import EdgeList
+from ..reducing.messages.exposed import IsExposed
 from ..reducing.messages.marked_index import Built, LayerRecording, Mark
 from ..reducing.trees import map_leaves
 
@@ -18,12 +19,13 @@ from ..reducing.trees import map_leaves
 class Edges:
     """Those of one step of a layer, which its `edge_updater` and its `propagate` share."""
 
-    def __init__(self, given: Tensor, edge_index: Tensor, flow: str) -> None:
+    def __init__(self, given: Tensor, edge_index: Tensor, flow: str, is_input: IsExposed) -> None:
         """`edge_index` is the plain tensor of what was `given`."""
         self.given, self.edge_index, self.flow = given, edge_index, flow
         self.version = _version_of(edge_index)
         self.ends = ("source", "node") if flow == "source_to_target" else ("node", "source")
-        self.list = EdgeList(*(edge_index[self.ends.index(end)] for end in ("source", "node")))
+        src, dst = (edge_index[self.ends.index(end)] for end in ("source", "node"))
+        self.list = EdgeList(src, dst, is_input)
         self.built_arrays: list[Built] = []
 
     def are_still(self, given: Tensor, flow: str) -> bool:

@@ -33,6 +33,8 @@ class Connection(NamedTuple):
     """For each edge, if some are padding. Those go to one more node, whose row is dropped."""
     is_valid: Any = None
     """In a JAX trace, whether all ids are in range. If not, every result is NaN."""
+    protect: Callable[[str, list[Any]], list[Any]] | None = None
+    """From a program and its operands, to those that are safe to keep for the backward pass."""
 
     @property
     def num_edges(self) -> int:
@@ -49,7 +51,13 @@ class Connection(NamedTuple):
             index_arrays = IndexArrays(*index_arrays.layout, sources)
         is_valid = both(self.is_valid, is_valid)
         return Connection(
-            self.operations, index_arrays, self.num_nodes, num_sources, self.is_real, is_valid
+            self.operations,
+            index_arrays,
+            self.num_nodes,
+            num_sources,
+            self.is_real,
+            is_valid,
+            self.protect,
         )
 
     def evaluation(
@@ -64,7 +72,9 @@ class Connection(NamedTuple):
         self, program: str, formula: Formula, numbers: Sequence[float] = (), fill: float = 0.0
     ) -> list[Array]:
         evaluation = self.evaluation(program, formula, numbers, fill)
-        return self.operations.binding().evaluate(evaluation, self.index_arrays, formula.operands)
+        operands = formula.operands
+        operands = operands if self.protect is None else self.protect(program, operands)
+        return self.operations.binding().evaluate(evaluation, self.index_arrays, operands)
 
     def build(self, message: Message) -> Array:
         """A row for each edge, which may be an operand itself."""

@@ -225,6 +225,18 @@ def test_stock_layers_under_fused(name, graph, features, monkeypatch):
     assert type(made) is dgl.DGLGraph
 
 
+def test_a_residual_in_place_after_a_message_function(graph, features):
+    dgl, x = import_dgl(), features[0]
+    results = []
+    for run in (update_all, dgl.DGLGraph.update_all):
+        made = make("graph", graph, features)
+        made.ndata["h"] = hidden = x * 2
+        run(made, lambda edges: {"m": edges.src["h"].sin()}, dgl.function.sum("m", "out"))
+        hidden += made.ndata["out"]
+        results.append(hidden)
+    assert_same_with_gradients(*results, [x])
+
+
 def test_as_a_method_of_dgls_graph_whose_edges_change(monkeypatch):
     dgl = import_dgl()
     monkeypatch.setattr(dgl.DGLGraph, "update_all", update_all)

@@ -173,6 +173,24 @@ def test_a_softmax_aggregation_has_second_derivatives():
     assert torch.autograd.gradgradcheck(lambda x: layer(x, edge_index), [x])
 
 
+@pytest.mark.parametrize("name", ["GINE", "GEN", "GEN, half a gradient", "APPNP", "Simple", "std"])
+def test_a_residual_in_place_leaves_what_the_backward_pass_reads(name):
+    class Residual(torch.nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x, *others):
+            hidden = x * 2
+            hidden += self.layer(hidden, *others)
+            return hidden
+
+    layer, arguments = (
+        (nn.SimpleConv("std"), arguments_for("x edges")) if name == "std" else stock(name)
+    )
+    assert fusion_report(assert_same_as_plain(Residual(layer), *arguments)) == {"layer": "fused"}
+
+
 def test_close_points_far_from_the_origin_keep_their_digits():
     _, edge_index = arguments_for("x edges")
     layer, position = nn.PointNetConv(Linear(3, 8)), 10_000 + torch.rand(40, 3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...arrays.protocols import Array
 from ..connection import Connection
 from ..kernel_calls import LAY_OUT, IndexArrays, is_wide, to_one_node
 from ..operations import TORCH
+from .exposed import IsExposed, with_copies
 from .formula import Formula
 from .recording import UnrecordableError
 from .views import Message, evaluate_parts, formulas_in
@@ -25,15 +27,23 @@ class EdgeList:
 
     operations = TORCH
 
-    def __init__(self, src: Tensor, dst: Tensor, connection: Connection | None = None) -> None:
+    def __init__(
+        self,
+        src: Tensor,
+        dst: Tensor,
+        is_exposed: IsExposed,
+        connection: Connection | None = None,
+    ) -> None:
         self.ends, self.num_edges = {"source": src, "node": dst}, src.shape[0]
         self.counts: dict[str, int] = {}
+        is_eager = not torch.compiler.is_compiling()
+        self._protect = functools.partial(with_copies, is_exposed) if is_eager else None
         self._connections: dict[bool, Connection] = {}
         self._has_edges: dict[str, Tensor] = {}
         self._versions: list[tuple[Tensor, int]] = []
         if connection is not None:
             self.counts = {"source": connection.num_sources, "node": connection.num_nodes}
-            self._connections[True] = connection
+            self._connections[True] = connection._replace(protect=self._protect)
 
     def has_count(self, end: str, count: int) -> bool:
         if end not in self.counts:
@@ -83,12 +93,12 @@ class EdgeList:
     def _by_node(self) -> Connection:
         count = self.counts["node"]
         layout = TORCH.binding().call(LAY_OUT, [self.ends["node"]], count)
-        return Connection(TORCH, IndexArrays(*layout), count)
+        return Connection(TORCH, IndexArrays(*layout), count, protect=self._protect)
 
     def _in_order(self) -> Connection:
         count = self.num_edges
         slots = TORCH.arange(count + 1, self.ends["node"], "int64" if is_wide(count) else "int32")
-        return Connection(TORCH, to_one_node(slots, torch.cat), 1)
+        return Connection(TORCH, to_one_node(slots, torch.cat), 1, protect=self._protect)
 
     def run(self, program: str, formula: Formula, numbers: Sequence[float] = ()) -> list[Array]:
         return self.connect(formula).run(program, formula, numbers)
