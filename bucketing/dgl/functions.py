@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from .. import reducers
-from ..reducing.messages.marked_index import LayerRecording, Mark
+from ..reducing.messages.first_try import FirstTry
+from ..reducing.messages.layer_recording import LayerRecording
+from ..reducing.messages.marked_index import Mark
 from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
@@ -142,11 +144,14 @@ def _reduce_built_in(relation: Relation, message: MessageFunction, reduce: Built
     fill = fill if relation.num_edges else 0.0  # As DGL has it for a relation without edges.
     if relation.num_edges and (callable(message) or _has_two_operands(relation, message)):
         function = message if callable(message) else functools.partial(_of_two_operands, message)
+        first_try = FirstTry(getattr(message, "__self__", message), (), relation.dst)
         try:
-            return {reduce.out_field: _record(relation, function, reduce, reducer, fill)}
+            with first_try.guarded():
+                return {reduce.out_field: _record(relation, function, reduce, reducer, fill)}
         except Exception as error:
             if not is_worth_a_second_try(error):
                 raise
+        first_try.undo()
     schedule, values, weights = _send(relation, message)
     out = schedule.reduce(reducer, _field(values, reduce), weights=weights, fill=fill)
     return {reduce.out_field: out}
@@ -175,7 +180,7 @@ def _record(
         messages = _field(_checked(message(EdgeBatch(relation, src, dst)), "a message"), reduce)
         if not recording.has_nodes(relation.num_nodes, messages, 0):
             raise ValueError("the messages need a row for each edge")
-        return recording.reduce([reducer], messages, 0, fill)[0]
+        return recording.reduce([reducer], messages, 0, relation.num_nodes, fill)[0]
 
     ends = [Mark(recording, relation.src, "source"), Mark(recording, relation.dst, "node")]
     try:

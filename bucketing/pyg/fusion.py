@@ -8,7 +8,7 @@ edges, so that it gets lazy rows. They hand a call back to PyG wherever they cou
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -19,7 +19,8 @@ from torch_geometric.nn import MessagePassing, aggr
 from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_forward_mode_nested
-from ..reducing.messages.exposed import shares_memory_with
+from ..reducing.messages.exposed import is_changeable, shares_memory_with
+from ..reducing.messages.first_try import FirstTry
 from ..reducing.messages.marked_index import mark_of, real
 from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
@@ -28,7 +29,7 @@ from ..reducing.trees import flattened
 from . import equivalents, fusibility
 from .aggregation import BucketAggregation, plain
 from .fusibility import are_floats
-from .recording import Checkpoint, Edges, record
+from .recording import Edges, Outcome, record
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -99,6 +100,8 @@ class Fusion:
         """Why lazy rows could not follow the layer's code. It is not tried again."""
         self.shared_edges: Edges | None = None
         """From its `edge_updater` until its `propagate`."""
+        self.kept_rows: dict[tuple[str, bool], set[int]] = {}
+        """For each method and `training`, the numbers of the lazy rows that the layer keeps."""
         self.has_aggregated = False
         self.is_input = shares_memory_with(())
         """Of the layer's latest call."""
@@ -149,7 +152,8 @@ class Fusion:
         if layer is not self.layer:
             _fuse_shallow_copy(layer, inputs)
         elif not torch.compiler.is_compiling():
-            self.shared_edges, self.is_input = None, shares_memory_with(flattened(inputs))
+            self.shared_edges = None
+            self.is_input = shares_memory_with(filter(is_changeable, flattened(inputs)))
             # PyG puts its own method back after explaining.
             if not self.is_installed or getattr(layer.propagate, "__self__", None) is layer:
                 self.install()
@@ -172,43 +176,75 @@ class Fusion:
             reason = "a strict export would keep the values of every lazy step"
         if reason is not None:
             return self._hand_back(name, edge_index, arguments, inputs, reason)
-        checkpoint = Checkpoint(layer, edge_index)
+        first_try = FirstTry(layer, flattened([arguments, inputs]), edge_index)
         try:
             record_call = (
                 self._record if is_dynamo_tracing() else self._record_outside_torch_compile
             )
-            return record_call(name, edge_index, arguments, inputs)
+            return record_call(name, edge_index, arguments, inputs, first_try)
         except Exception as error:
             if not is_worth_a_second_try(error):
                 raise
             reason = "lazy rows cannot follow it" + ("" if is_dynamo_tracing() else f": {error}")
-        checkpoint.restore()
+        first_try.undo()
         result = self._hand_back(name, edge_index, arguments, inputs, reason)
         # A checkpoint's second pass must save the same tensors, so it has to fail again.
         if not torch.compiler.is_compiling() and not _has_saved_tensors_hooks():
             self.failure = reason
         return result
 
-    def _record(self, name: str, edge_index: Any, arguments: Any, inputs: dict[str, Any]) -> Any:
+    def _record(
+        self,
+        name: str,
+        edge_index: Any,
+        arguments: Any,
+        inputs: dict[str, Any],
+        first_try: FirstTry,
+    ) -> Any:
         layer, is_eager = self.layer, not torch.compiler.is_compiling()
         edges = self.shared_edges if is_eager else None
         if edges is None or not edges.are_still(edge_index, layer.flow):
             edges = Edges(edge_index, _as_int64(plain(edge_index)), layer.flow, self.is_input)
         if isinstance(edge_index, EdgeIndex):  # PyG takes these in place of a given size.
             arguments, inputs = (), {**inputs, "size": (edge_index.num_rows, edge_index.num_cols)}
-        method = getattr(type(layer), name)
-        result, report = record(edges, lambda marked: method(layer, marked, *arguments, **inputs))
-        if is_eager:
-            self.shared_edges = edges if name == "edge_updater" else None
+        method, given = getattr(type(layer), name), flattened([arguments, inputs])
+
+        def run(kept: Collection[int]) -> Outcome:
+            return record(
+                layer, edges, lambda ids: method(layer, ids, *arguments, **inputs), given, kept
+            )
+
+        outcome = self._try(run, name, first_try) if first_try.can_undo else run(())
         if name == "propagate":
-            self.outcome = report or "unchanged: its aggregation is no sum, mean or extreme of ours"
-        return result
+            self.outcome = outcome.report(edges.built_arrays)
+        if is_eager:
+            edges.built_arrays += outcome.built_arrays
+            self.shared_edges = edges if name == "edge_updater" else None
+        return outcome.result
+
+    def _try(
+        self, run: Callable[[Collection[int]], Outcome], name: str, first_try: FirstTry
+    ) -> Outcome:
+        """Rows that the layer keeps must lie on the way of their gradient, for hooks to see it.
+        Only the end of a call shows which those are."""
+        key = name, self.layer.training
+        kept = self.kept_rows.get(key, set()) if torch.is_grad_enabled() else set()
+        with first_try.guarded():
+            outcome = run(kept)
+        if not outcome.bypassed:
+            return outcome
+        kept = kept | outcome.bypassed
+        del outcome
+        first_try.undo()
+        if not _has_saved_tensors_hooks():
+            self.kept_rows[key] = kept
+        return run(kept)
 
     _record_outside_torch_compile = outside_torch_compile(_record)
 
     def _hand_back(self, name: str, edge_index: Any, arguments: Any, inputs: Any, why: str) -> Any:
         """The aggregation may still be ours."""
-        layer, is_reported = self.layer, name == "propagate" and not torch.compiler.is_compiling()
+        layer, is_reported = self.layer, name == "propagate"
         if is_reported:
             self.has_aggregated = False
         result = getattr(type(layer), name)(layer, _as_int64(edge_index), *arguments, **inputs)
@@ -255,6 +291,7 @@ class Fusion:
             or index is None
             or dim_size is None
             or index.ndim != 1
+            or x.shape[dim] != index.shape[0]
             or _needs_torchs_operators()
             or not are_floats(x)
             or equivalents.why_not(aggregation) is not None
@@ -262,14 +299,13 @@ class Fusion:
             or fusibility.must_be_called(list(aggregation.modules())[1:])
         ):
             return type(aggregation).forward(aggregation, x, _as_int64(index), ptr, dim_size, dim)
-        if not torch.compiler.is_compiling():
-            self.has_aggregated = True
+        self.has_aggregated = True
         axis, ids = dim % x.ndim, plain(index)
         is_by_node = mark is not None and mark.end == "node" and mark.recording.is_open
 
         def reduce(wanted: list[Reducer]) -> list[Tensor]:
             if mark is not None and is_by_node and mark.recording.has_nodes(dim_size, x, axis):
-                return mark.recording.reduce(wanted, x, axis)
+                return mark.recording.reduce(wanted, x, axis, dim_size)
             results: list[Tensor] = Schedule(ids, dim_size).reduce(wanted, real(x).movedim(axis, 0))
             return [each.movedim(0, axis).contiguous() for each in results] if axis else results
 

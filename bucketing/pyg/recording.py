@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..reducing.autodiff.torch_binding import TORCH_BINDING
-from ..reducing.autodiff.torch_operators import is_transformed
 from ..reducing.messages.edge_list import EdgeList
 from ..reducing.messages.exposed import IsExposed
-from ..reducing.messages.marked_index import Built, LayerRecording, Mark
+from ..reducing.messages.layer_recording import Built, LayerRecording
+from ..reducing.messages.marked_index import Mark, MarkedIndex
+from ..reducing.messages.torch_rows import LazyTensor
 from ..reducing.trees import map_leaves
 
 
@@ -39,57 +39,40 @@ def _version_of(tensor: Tensor) -> int | None:
 
 class Outcome(NamedTuple):
     result: Any
-    report: str | None
-    """`None` if nothing was folded."""
+    built_arrays: list[Built]
+    folded_features: int | None
+    bypassed: set[int]
+
+    def report(self, built_before: list[Built]) -> str:
+        if (features := self.folded_features) is None:
+            return "unchanged: its aggregation is none of ours, or is by a copy of its index"
+        for built in [*built_before, *self.built_arrays]:
+            if built.features >= features:
+                return f"aggregation only: {built.operation} builds an array of edges by features"
+        return "fused"
 
 
-def record(edges: Edges, method: Callable[[Tensor], Any]) -> Outcome:
-    """`method` of the marked `edge_index`, with real tensors in its result."""
-    recording = LayerRecording(edges.list)
+def record(
+    layer: torch.nn.Module,
+    edges: Edges,
+    method: Callable[[Tensor], Any],
+    inputs: Sequence[object],
+    kept: Collection[int],
+) -> Outcome:
+    """`method` of the marked `edge_index`, with real tensors in its result and in the layer's
+    attributes. `inputs` and `kept` are those of a `LayerRecording`."""
+    recording = LayerRecording(edges.list, inputs, kept)
+
+    def call(edge_index: Tensor) -> Any:
+        result = method(edge_index)
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, (LazyTensor, MarkedIndex)):
+                setattr(layer, name, recording.handed_out(value, "storing rows"))
+        return map_leaves(lambda value: recording.handed_out(value, "returning rows"), result)
+
     try:
-        result = recording.run(method, [Mark(recording, edges.edge_index, edges.ends)])
-        recording.operation = "returning rows"
-        result = map_leaves(recording.built, result)
+        result = recording.run(call, [Mark(recording, edges.edge_index, edges.ends)])
+        edges.list.check_unchanged()  # The backward pass may read them.
     finally:
         recording.close()
-    edges.built_arrays = [*edges.built_arrays, *recording.built_arrays]
-    if (features := recording.folded_features) is None:
-        return Outcome(result, None)
-    causes = [built.operation for built in edges.built_arrays if built.features >= features]
-    cause = f"aggregation only: {causes[0]} builds an array of edges by features" if causes else ""
-    return Outcome(result, cause or "fused")
-
-
-class Checkpoint:
-    """What a layer's code may change as it runs, so that a second try begins as the first did."""
-
-    def __init__(self, layer: torch.nn.Module, like: Tensor) -> None:
-        self.buffers: list[tuple[Tensor, Tensor]] = []
-        self.generator = self.state = None
-        is_traced = (
-            torch.compiler.is_compiling() or is_transformed() or TORCH_BINDING.is_tracing(like)
-        )
-        if not layer.training or is_traced:
-            return
-        if like.is_cuda and torch.cuda.is_current_stream_capturing():
-            return
-        self.buffers = [
-            (buffer, buffer.clone()) for buffer in layer.buffers() if _is_statistic(buffer)
-        ]
-        self.generator = (
-            torch.cuda.default_generators[like.get_device()]
-            if like.is_cuda
-            else torch.default_generator
-        )
-        self.state = self.generator.get_state()
-
-    def restore(self) -> None:
-        for buffer, values in self.buffers:
-            buffer.data.copy_(values)
-        if self.generator is not None:
-            self.generator.set_state(self.state)
-
-
-def _is_statistic(buffer: Tensor) -> bool:
-    """As a batch normalization keeps them. A larger buffer is a table, and not worth a copy."""
-    return not torch.nn.parameter.is_lazy(buffer) and bool(buffer.ndim <= 1)
+    return Outcome(result, recording.built_arrays, recording.folded_features, recording.bypassed)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import Linear, functional
 from torch_geometric import EdgeIndex, nn
-from torch_geometric.utils import scatter
+from torch_geometric.utils import scatter, softmax
 
 from bucketing.pyg import fuse, fusion, fusion_report
 from bucketing_kernels.reducers.threaded.cpu_target import CpuTarget
@@ -16,18 +16,15 @@ from .comparing import assert_same, assert_same_as_plain
 from .stock_layers import LAYERS, WITH_ATTRIBUTES, arguments_for
 from .users_layers import USERS_LAYERS, Binarized
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.usefixtures("at_any_size"),
+]
 
 FUSED = [
     *("Transformer", "GATv2", "GINE", "ResGated", "GEN", "GEN, half a gradient", "FiLM", "PNA"),
     *("GEN, power mean", "GCN", "SAGE", "Graph", "ARMA", "AGNN", "LE", "FA", "GIN"),
 ]
-
-
-@pytest.fixture(autouse=True)
-def at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", {"cpu": 0, "cuda": 0})
-    torch.manual_seed(0)
 
 
 def stock(name):
@@ -252,9 +249,57 @@ def test_pitfalls(name, edges, flow):
     assert_same_as_plain(Custom(PITFALLS[name], flow=flow), *arguments)
 
 
+def unpacks_its_edges(layer, x_i, x_j, e, edge_index, *_):
+    row, column = edge_index
+    return x_j * (row != column)[:, None]
+
+
+SPELLINGS = {
+    "lengths": lambda layer, x_i, x_j, e, _, index, source: x_j * len(index) / len(x_i),
+    "unpacking": unpacks_its_edges,
+    "a softmax without the number of nodes": lambda layer, x_i, x_j, e, _, index, source: (
+        x_j * softmax((x_i * x_j).sum(-1, keepdim=True), index)
+    ),
+    "an index that is cast": lambda layer, x_i, x_j, e, edge_index, index, source: scatter(
+        x_j, index.long().to(e.device), 0, 40
+    )[edge_index[0, :].contiguous(), :],
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_stay_fused_where_the_last_nodes_are_isolated(name):
+    x, edge_index, e = arguments_for(WITH_ATTRIBUTES)
+    fused = assert_same_as_plain(Custom(SPELLINGS[name]), x, edge_index % 35, e)
+    assert fusion_report(fused) == {"": "fused"}
+
+
+def test_a_softmax_that_comes_before_the_number_of_nodes_is_known():
+    class Weighted(nn.SimpleConv):
+        def message(self, x_j, index):
+            return x_j * softmax(x_j, index)
+
+    x, edge_index = arguments_for("x edges")
+    fused = assert_same_as_plain(Weighted("max"), x, edge_index % 35)
+    assert fusion_report(fused) == {"": "fused"}
+
+
+@pytest.mark.parametrize(
+    ("function", "operation"),
+    [
+        (lambda layer, x_i, x_j, *_: torch.hstack([x_i, x_j]), "hstack"),
+        (lambda layer, x_i, x_j, *_: torch.cat([x_i.softmax(1), x_j], 1), "softmax"),
+        (lambda layer, x_i, x_j, *_: x_j * x_i.norm(dim=1, keepdim=True), "norm"),
+    ],
+)
+def test_the_report_names_what_built_a_part_of_the_message(function, operation):
+    fused = assert_same_as_plain(Custom(function), *arguments_for(WITH_ATTRIBUTES))
+    assert fusion_report(fused)[""].startswith(f"aggregation only: {operation} builds")
+
+
 @pytest.mark.needs_dev_tools
-def test_the_lengths_of_rows_and_of_an_index_in_a_full_graph():
-    plain = Custom(lambda layer, x_i, x_j, e, _, index, source: x_j * len(index) / len(x_i))
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_in_a_full_graph(name):
+    plain = Custom(SPELLINGS[name])
     fused = fuse(copy.deepcopy(plain))
     torch.compiler.reset()
     fused.compile(fullgraph=True, backend="aot_eager")

@@ -10,18 +10,15 @@ from torch_geometric.nn import aggr
 from torch_geometric.utils import to_torch_csr_tensor
 
 from bucketing import Schedule, reducers
-from bucketing.pyg import BucketAggregation, LSTMAggregation, fuse, fusion, fusion_report
+from bucketing.pyg import BucketAggregation, LSTMAggregation, fuse, fusion_report
 from examples import robust_gcn
 
 from .comparing import assert_same_as_plain
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sparse ")
-
-
-@pytest.fixture(autouse=True)
-def at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", {"cpu": 0, "cuda": 0})
-    torch.manual_seed(0)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Sparse "),
+    pytest.mark.usefixtures("at_any_size"),
+]
 
 
 @pytest.fixture

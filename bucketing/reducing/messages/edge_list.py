@@ -45,10 +45,15 @@ class EdgeList:
             self.counts = {"source": connection.num_sources, "node": connection.num_nodes}
             self._connections[True] = connection._replace(protect=self._protect)
 
-    def has_count(self, end: str, count: int) -> bool:
+    def fits(self, end: str, count: int) -> bool:
+        """Whether a table of that many rows can be `resized` to this end's count. A softmax that is
+        not told the number of nodes, for one, leaves out the last ones without edges."""
         if end not in self.counts:
             self.counts[end] = count
-        return bool(self.counts[end] == count)
+        known = self.counts[end]
+        if torch.compiler.is_compiling() or isinstance(known, torch.SymInt):
+            return bool(torch.fx.experimental.symbolic_shapes.guard_or_false(known == count))
+        return count >= known or not self.has_edges(end)[count:].any()
 
     def has_edges(self, end: str) -> Tensor:
         """For each source or node, whether any edge has it at that end."""
@@ -116,3 +121,12 @@ class EdgeList:
         self.check_unchanged()
         rows = formula.operands[0].to(formula.dtype)  # torch gathers plain rows without a layout.
         return rows if place == "edge" else rows.index_select(0, self.ends[place])
+
+
+def resized(table: Tensor, count: int, fill: float = 0.0) -> Tensor:
+    """Cut or filled up to that many rows."""
+    if torch.compiler.is_compiling() or table.shape[0] == count:
+        return table
+    if table.shape[0] > count:
+        return table[:count]
+    return torch.cat([table, table.new_full((count - table.shape[0], *table.shape[1:]), fill)])

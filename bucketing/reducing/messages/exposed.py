@@ -13,18 +13,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from bucketing_kernels.formulas.derivatives import Wanted, tables_read
 from bucketing_kernels.formulas.program import parse
 
-IsExposed: TypeAlias = Callable[[Tensor], bool]
+IsExposed: TypeAlias = Callable[[Any], bool]
 
 
-def is_changeable(tensor: Tensor) -> bool:
+def is_changeable(tensor: Any) -> bool:
     """torch lets nobody change a leaf that gets a gradient."""
-    return not (tensor.is_leaf and tensor.requires_grad)
+    return isinstance(tensor, Tensor) and not (tensor.is_leaf and tensor.requires_grad)
 
 
 def shares_memory_with(inputs: Iterable[Any]) -> IsExposed:
     """It does not keep them alive."""
-    storages = {_storage(each) for each in inputs if type(each) is Tensor and is_changeable(each)}
-    storages.discard(None)
+    storages = set(map(_storage, inputs)) - {None}
     return lambda tensor: _storage(tensor) in storages
 
 
@@ -43,6 +42,6 @@ def with_copies(is_exposed: IsExposed, text: str, operands: list[Tensor]) -> lis
     ]
 
 
-def _storage(tensor: Tensor) -> StorageWeakRef | None:
-    is_plain = type(tensor) is Tensor and torch._C._has_storage(tensor)
+def _storage(tensor: Any) -> StorageWeakRef | None:
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
     return StorageWeakRef(tensor.untyped_storage()) if is_plain else None

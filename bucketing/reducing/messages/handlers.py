@@ -153,6 +153,10 @@ def _dropout(recording: Recording, use: Use) -> Rows | None:
     """One that drops anything stays the library's own, and draws the same numbers."""
     rows, share, is_training = use.bound("input", p=0.5, training=True) or (None, 1, True)
     is_idle = is_number(share) and (share == 0 or (0 <= share <= 1 and not is_training))
+    if recording.has_permuted and not is_idle:
+        raise UnrecordableError(
+            "dropout follows the order in memory, which a transposition changed"
+        )
     return rows if is_idle and isinstance(rows, Rows) else None
 
 

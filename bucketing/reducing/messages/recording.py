@@ -61,6 +61,10 @@ class Rows:
         """That of the edges. In a batch of torch, it is not the first."""
         self.built: Array | None = None
         self.has_views = False
+        self.number: int | None = None
+        """Their place among those of a layer's call, unless they are a view."""
+        self.is_bypassed = False
+        """Whether a formula was made from them, or from a view, before they were built."""
         self.is_callers: bool = parent is not None and parent.is_callers
         """Whether they are an array of the call, or a view of one."""
 
@@ -68,6 +72,10 @@ class Rows:
     def shape(self) -> Shape:
         inner = self.message.shape
         return (*inner[: self.axis], self.recording.num_edges, *inner[self.axis :])
+
+    @property
+    def root(self) -> Rows:
+        return self if self.parent is None else self.parent.root
 
     def current(self) -> Message:
         built: Any = self.built
@@ -83,9 +91,15 @@ class Use:
     """One call of a library's function, with `Rows` among its arguments."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        options: Mapping[str, Any],
+        name: str = "",
     ) -> None:
         self.function, self.arguments, self.options = function, arguments, options
+        self.name = name
+        """For a report."""
         self.leaves = flattened([*arguments, *options.values()])
         self.rows = [leaf for leaf in self.leaves if isinstance(leaf, Rows)]
 
@@ -121,6 +135,7 @@ class Recording:
     def __init__(self, connection: Edges, like: Array) -> None:
         self.connection, self.operations, self.like = connection, connection.operations, like
         self.num_edges: int = connection.num_edges
+        self.is_open, self.has_permuted = True, False
         self._unbuilt_views: list[tuple[Rows, Callable[[Any], Array]]] = []
 
     def wrap(self, rows: Rows) -> Any:
@@ -159,7 +174,9 @@ class Recording:
 
     def close(self) -> None:
         """Breaks the cycles, which would keep arrays alive until a garbage collection."""
-        self._unbuilt_views = []
+        self.is_open = False
+        if not is_dynamo_tracing():  # There, rows that were stored are built when they are used.
+            self._unbuilt_views = []
 
     def wrapped(self, value: object) -> Any:
         return self.wrap(value) if isinstance(value, Rows) else value
@@ -183,9 +200,7 @@ class Recording:
     def build(self, rows: Rows) -> Array:
         if rows.built is None and rows.is_callers and self.can_lend:
             return self.lend(self.connection.build(rows.message))
-        root = rows
-        while root.parent is not None:
-            root = root.parent
+        root = rows.root
         if root.built is None:
             built: Any = self.build_part(root.message)
             if _is_by_edge(root.message):

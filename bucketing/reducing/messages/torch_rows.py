@@ -55,7 +55,7 @@ SPELLINGS: dict[str, str] = {
     "logical_and": "logical_and bitwise_and __and__ __rand__ __iand__",
     "logical_or": "logical_or bitwise_or __or__ __ror__ __ior__",
     "logical_not": "logical_not bitwise_not __invert__",
-    "cast": "to float double half bfloat16 type_as clone cpu",
+    "cast": "to long float double half bfloat16 type_as clone cpu",
     "cat": "cat concat concatenate",
     "reshape": "reshape reshape_as view view_as flatten unflatten squeeze unsqueeze",
     "expand": "expand expand_as broadcast_to",
@@ -65,7 +65,10 @@ SPELLINGS: dict[str, str] = {
 }
 """For each handler, the functions and methods that it stands for."""
 METADATA = "shape ndim dtype device layout is_cuda is_cpu is_sparse is_nested is_meta itemsize"
-QUERIES = "size dim ndimension numel nelement __len__ is_floating_point is_complex element_size"
+QUERIES = (
+    "size dim ndimension numel nelement __len__ is_floating_point is_complex element_size "
+    "get_device"
+)
 FACTORIES = "new_zeros new_ones new_full new_empty new_tensor"
 NEED_THE_TENSOR = (
     "grad backward register_hook retain_grad requires_grad_ detach_ "
@@ -111,8 +114,16 @@ def meaning_of(function: Callable[..., Any]) -> Meaning:
     return meaning if function in meaning.functions else UNKNOWN
 
 
-def _method(name: str) -> Callable[..., Any]:
-    return lambda tensor, *arguments, **options: getattr(tensor, name)(*arguments, **options)
+def name_of_function(function: Any) -> str:
+    name = f"{function.__name__}"
+    return "reading an attribute" if name == "__get__" else name
+
+
+def _follow_method(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    def method(tensor: Tensor, *arguments: Any, **options: Any) -> Any:
+        return getattr(tensor, name)(*arguments, **options)
+
+    return _follow(MEANINGS.get(name, UNKNOWN), method, arguments, options, name)
 
 
 class LazyTensor(Tensor):  # type: ignore[misc]
@@ -122,13 +133,13 @@ class LazyTensor(Tensor):  # type: ignore[misc]
 
     # torch writes these methods in Python, and Dynamo finds those only if they are overridden.
     def split(self, *arguments: Any, **options: Any) -> Any:
-        return _follow(MEANINGS["split"], _method("split"), (self, *arguments), options)
+        return _follow_method("split", (self, *arguments), options)
 
     def unflatten(self, *arguments: Any, **options: Any) -> Any:
-        return _follow(MEANINGS["unflatten"], _method("unflatten"), (self, *arguments), options)
+        return _follow_method("unflatten", (self, *arguments), options)
 
     def norm(self, *arguments: Any, **options: Any) -> Any:
-        return _follow(UNKNOWN, _method("norm"), (self, *arguments), options)
+        return _follow_method("norm", (self, *arguments), options)
 
     def register_hook(self, hook: object) -> None:
         raise UnrecordableError("register_hook needs the tensor itself")
@@ -144,7 +155,7 @@ class LazyTensor(Tensor):  # type: ignore[misc]
         meaning, options = meaning_of(function), options or {}
         if meaning.handler == "query":
             return answer(function, arguments, options)
-        return _follow(meaning, function, arguments, options)
+        return _follow(meaning, function, arguments, options, name_of_function(function))
 
 
 def answer(query: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -160,8 +171,9 @@ def _follow(
     function: Callable[..., Any],
     arguments: Sequence[Any],
     options: Mapping[str, Any],
+    name: str,
 ) -> Any:
-    use = Use(function, map_leaves(rows_of, arguments), map_leaves(rows_of, options))
+    use = Use(function, map_leaves(rows_of, arguments), map_leaves(rows_of, options), name)
     for rows in use.rows:
         if isinstance(rows.recording, TorchRecording):
             return map_leaves(rows.recording.wrapped, rows.recording.follow(meaning, use))
@@ -197,7 +209,7 @@ def _detached(formula: Formula) -> Formula:
     return formula.with_operands(Tensor.detach)
 
 
-def _requires_grad(rows: Rows) -> bool:
+def requires_grad(rows: Rows) -> bool:
     formulas = views.formulas_in(rows.current()) if rows.message.dtype != torch.bool else []
     return any(operand.requires_grad for formula in formulas for operand in formula.operands)
 
@@ -232,7 +244,7 @@ class TorchRecording(Recording):
                 rows.shape,
                 dtype=rows.message.dtype,
                 device=self.device,
-                requires_grad=_requires_grad(rows),
+                requires_grad=requires_grad(rows),
             )
         else:  # The compiler drops these values, unless something reads them past our handlers.
             values: Any = self.connection.build(rows.current())
@@ -282,6 +294,8 @@ class TorchRecording(Recording):
 
     def follow(self, meaning: Meaning, use: Use) -> Any:
         function, first = use.function, use.arguments[0] if use.arguments else None
+        if not self.is_open:
+            return use.on(self.built)
         self.check_modes()
         if meaning.handler == "unrecordable":
             raise UnrecordableError(f"{function.__name__} needs the tensor itself")

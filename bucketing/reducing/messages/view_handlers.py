@@ -70,6 +70,7 @@ def _permute(recording: Recording, use: Use) -> Rows | None:
     axes = list(use.on(lambda each: numbered if each is rows else each).shape)
     if axes[0] != 0:
         return None
+    recording.has_permuted = True
     message = views.permute(rows.message, [axis - 1 for axis in axes[1:]])
     return recording.view(rows, message, lambda array: recording.operations.permute(array, axes))
 
