@@ -50,6 +50,17 @@ def test_layers_in_the_styles_of_public_projects(kind):
     assert ("cannot follow" in fusion_report(fused)[""]) == (kind is Binarized)
 
 
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("name", [*LAYERS, *USERS_LAYERS])
+def test_every_layer_on_a_gpu(name):
+    def moved(tensor):
+        return tensor.detach().cuda().requires_grad_(tensor.requires_grad)
+
+    layer, given = (name(), arguments_for(WITH_ATTRIBUTES)) if callable(name) else stock(name)
+    fused = assert_same_as_plain(layer.double().cuda(), *torch.utils._pytree.tree_map(moved, given))
+    assert name not in FUSED or list(fusion_report(fused).values()) == ["fused"]
+
+
 @pytest.mark.needs_dev_tools
 @pytest.mark.parametrize("name", [*FUSED[:5], "PNA", "Edge", "CG", "ARMA", *USERS_LAYERS[1:5]])
 def test_one_full_graph_serves_every_size(name):

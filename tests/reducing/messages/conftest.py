@@ -8,12 +8,21 @@ from bucketing_kernels.reducers.threaded import sharing
 from ...kernels.reducers.running import share_small_kernels
 
 
-@pytest.fixture(params=["numba", "numpy", pytest.param("cuda", marks=pytest.mark.stand_in)])
+@pytest.fixture(
+    params=[
+        "numba",
+        "numpy",
+        pytest.param("cuda", marks=pytest.mark.stand_in),
+        pytest.param("a real GPU", marks=pytest.mark.real_gpu),
+    ]
+)
 def target(request, monkeypatch, threads):
     """Sends calls on CPU tensors to one target."""
     if request.param == "cuda":
         monkeypatch.setattr(backends, "gpu_of", lambda array: 0)
         request.getfixturevalue("use_device")(request.getfixturevalue("host_torch_device"))
+    elif request.param == "a real GPU":
+        monkeypatch.setattr(backends, "host_backend", lambda: "cuda")
     else:
         monkeypatch.setattr(backends, "host_backend", lambda: request.param)
         monkeypatch.setattr(sharing, "MIN_SHARE_VALUES", 2000)

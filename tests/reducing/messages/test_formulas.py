@@ -72,6 +72,7 @@ def test_the_cpus_functions_over_their_whole_range(name, dtype):
 
 SEEDS = [(seed, target) for seed in range(48) for target in ("numba", "numpy")]
 SEEDS += [pytest.param(seed, "cuda", marks=pytest.mark.stand_in) for seed in range(8)]
+SEEDS += [pytest.param(seed, "a real GPU", marks=pytest.mark.real_gpu) for seed in range(48)]
 
 
 @pytest.mark.parametrize(("seed", "target"), SEEDS, indirect=["target"])
