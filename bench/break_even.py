@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from bucketing.pyg import fuse, fusion
+from bucketing.pyg import break_even, fuse
 
 from .layers import FEATURES, LAYERS, make_graph, step
 from .measuring import in_turns
@@ -20,7 +20,7 @@ EDGES = {
 
 def run(options, device="cpu"):
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    threshold = fusion.LEAST_SUMMED_VALUES[device]
+    threshold = break_even.LEAST_SUMMED_VALUES[device]
     for edges in EDGES[device]:
         graph = make_graph("power law", edges, device)
         for name in SUMMING:
@@ -29,7 +29,7 @@ def run(options, device="cpu"):
             plain = LAYERS[name]().to(device)
             layers = {"always fused": fuse(copy.deepcopy(plain)), "PyG": plain}
             steps = {label: partial(step, layer, *graph) for label, layer in layers.items()}
-            with mock.patch.dict(fusion.LEAST_SUMMED_VALUES, {device: 0}):
+            with mock.patch.dict(break_even.LEAST_SUMMED_VALUES, {device: 0}):
                 times = in_turns(steps, wait)
             yield {
                 "layer": name,

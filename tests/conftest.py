@@ -2,7 +2,6 @@ import os
 import re
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +79,7 @@ def host_torch_device(monkeypatch, cupy):
     device = HostTorchDevice(SMALL_TILES)
     device.torch_stream = cupy.cuda.Stream()
     monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=device.torch_stream.ptr)
+        torch._C, "_cuda_getCurrentRawStream", lambda _: device.torch_stream.ptr, raising=False
     )
     return device
 

@@ -26,7 +26,10 @@ class TorchDevice(CupyDevice):
         super().__init__(index)
         self.place = torch.device("cuda", self.index)
 
-    def adopt(self, array: object, keeps_strides: bool = False) -> DeviceArray:
+    def adopt(self, array: Any, keeps_strides: bool = False) -> DeviceArray:
+        if type(array) is torch.Tensor and self._is_ready(array, keeps_strides):
+            ready: DeviceArray = array.detach() if array.requires_grad else array
+            return ready
         if isinstance(array, np.ndarray):
             array = torch.tensor(np.ascontiguousarray(array), device=self.place)
         elif not isinstance(array, torch.Tensor):
@@ -39,7 +42,7 @@ class TorchDevice(CupyDevice):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        handle = torch.cuda.current_stream(self.index).cuda_stream
+        handle = torch._C._cuda_getCurrentRawStream(self.index)  # Without making a `Stream`.
         with self.cupy.cuda.Device(self.index), external_stream(handle) as self._stream:
             yield
 
@@ -59,6 +62,17 @@ class TorchDevice(CupyDevice):
                 "pass a plain tensor"
             )
         return address
+
+    def _is_ready(self, tensor: torch.Tensor, keeps_strides: bool) -> bool:
+        """Whether `_plain`, which takes as long as a launch, would change nothing."""
+        return bool(
+            not torch._C._are_functorch_transforms_active()
+            and debug_unwrap(tensor) is tensor
+            and tensor.device == self.place
+            and (keeps_strides or tensor.is_contiguous())
+            and not tensor.is_neg()
+            and tensor.data_ptr()
+        )
 
     def _plain(self, given: torch.Tensor, keeps_strides: bool) -> DeviceArray:
         tensor = given.detach() if given.requires_grad else given

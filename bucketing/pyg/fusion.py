@@ -8,7 +8,7 @@ edges, so that it gets lazy rows. They hand a call back to PyG wherever they cou
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -20,14 +20,14 @@ from ..arrays.untraced import is_dynamo_tracing, outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.autodiff.torch_operators import is_forward_mode_nested
 from ..reducing.messages.exposed import is_changeable, shares_memory_with
-from ..reducing.messages.first_try import FirstTry
+from ..reducing.messages.first_try import FirstTry, unguarded
 from ..reducing.messages.marked_index import mark_of, real
 from ..reducing.messages.recording import is_worth_a_second_try
 from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
 from ..reducing.trees import flattened
-from . import equivalents, fusibility
-from .aggregation import BucketAggregation, plain
+from . import break_even, equivalents, fusibility
+from .aggregation import plain
 from .fusibility import are_floats
 from .recording import Edges, Outcome, record
 
@@ -36,12 +36,6 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 PICKLE_VERSION = 3
 RECORDED_METHODS = ("propagate", "edge_updater")
 COPYING_METHODS = ("__getstate__", "_replicate_for_data_parallel")
-LEAST_SUMMED_VALUES = {"cpu": 1_000_000, "cuda": 50_000_000}
-"""Below this many values in all messages, PyG has added them up before a schedule is built.
-The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
-FORMULA_GAIN, OTHER_REDUCERS_GAIN = 1.6, 4
-"""PyG is slower at messages of several inputs, and at other reducers than sums. For those, lazy
-rows repay from that many times fewer values."""
 
 
 def fuse(model: Module) -> Module:
@@ -103,6 +97,8 @@ class Fusion:
         self.kept_rows: dict[tuple[str, bool], set[int]] = {}
         """For each method and `training`, the numbers of the lazy rows that the layer keeps."""
         self.has_aggregated = False
+        self.is_helped = True
+        """Whether lazy rows saved any work in the last call that got them."""
         self.is_input = shares_memory_with(())
         """Of the layer's latest call."""
 
@@ -167,7 +163,9 @@ class Fusion:
     def _call(self, name: str, edge_index: Any, arguments: Any, inputs: dict[str, Any]) -> Any:
         layer = self.layer
         self.hook()
-        if not torch.jit.is_tracing() and self._is_too_small(edge_index, inputs):
+        if not torch.jit.is_tracing() and break_even.is_too_small(
+            layer, self.aggregation, edge_index, inputs.values(), self.is_helped
+        ):
             return getattr(type(layer), name)(layer, _as_int64(edge_index), *arguments, **inputs)
         if _needs_torchs_operators():
             return getattr(type(layer), name)(layer, edge_index, *arguments, **inputs)
@@ -209,14 +207,18 @@ class Fusion:
             arguments, inputs = (), {**inputs, "size": (edge_index.num_rows, edge_index.num_cols)}
         method, given = getattr(type(layer), name), flattened([arguments, inputs])
 
+        def call(marked: Tensor) -> Any:
+            with first_try.guarded():
+                return method(layer, marked, *arguments, **inputs)
+
         def run(kept: Collection[int]) -> Outcome:
-            return record(
-                layer, edges, lambda ids: method(layer, ids, *arguments, **inputs), given, kept
-            )
+            return record(layer, edges, call, given, kept)
 
         outcome = self._try(run, name, first_try) if first_try.can_undo else run(())
         if name == "propagate":
             self.outcome = outcome.report(edges.built_arrays)
+            if is_eager and not _has_saved_tensors_hooks():
+                self.is_helped = self.outcome == "fused" or outcome.has_moved_linear
         if is_eager:
             edges.built_arrays += outcome.built_arrays
             self.shared_edges = edges if name == "edge_updater" else None
@@ -229,8 +231,7 @@ class Fusion:
         Only the end of a call shows which those are."""
         key = name, self.layer.training
         kept = self.kept_rows.get(key, set()) if torch.is_grad_enabled() else set()
-        with first_try.guarded():
-            outcome = run(kept)
+        outcome = run(kept)
         if not outcome.bypassed:
             return outcome
         kept = kept | outcome.bypassed
@@ -252,29 +253,6 @@ class Fusion:
             self.outcome = f"{'aggregation only' if self.has_aggregated else 'unchanged'}: {why}"
         return result
 
-    def _is_too_small(self, edge_index: Any, inputs: Mapping[str, Any]) -> bool:
-        """A compiled model must not depend on the size of its graph."""
-        if torch.compiler.is_compiling() or not fusibility.is_edge_list(edge_index):
-            return False
-        layer, axis = self.layer, self.layer.node_dim
-        # Attention's scores are few, but the messages that follow them are not.
-        heads, channels = vars(layer).get("heads"), vars(layer).get("out_channels")
-        is_attention = type(heads) is int and type(channels) is int
-        features, given = layer.heads * layer.out_channels if is_attention else 1, 0
-        for value in inputs.values():
-            arrays = [rows for rows in flattened(value) if isinstance(rows, Tensor)]
-            given += bool(arrays)
-            for rows in arrays:
-                if -rows.ndim <= axis < rows.ndim:
-                    features = max(features, rows.numel() // max(rows.shape[axis], 1))
-        if self.aggregation is None:
-            is_slow_in_pyg = isinstance(layer.aggr_module, BucketAggregation)
-        else:
-            is_slow_in_pyg = not equivalents.is_only_sums(self.aggregation)
-        gain = FORMULA_GAIN if is_attention or given > 1 else 1
-        gain = OTHER_REDUCERS_GAIN if is_slow_in_pyg else gain
-        return _is_small(edge_index.shape[1] * features, edge_index.device, gain)
-
     @torch.jit.unused  # type: ignore[untyped-decorator]  # Then TorchScript takes the class's `forward`.
     def aggregate(
         self,
@@ -284,10 +262,16 @@ class Fusion:
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
+        with unguarded():
+            return self._aggregate(x, index, ptr, dim_size, dim)
+
+    def _aggregate(
+        self, x: Tensor, index: Tensor | None, ptr: Tensor | None, dim_size: int | None, dim: int
+    ) -> Tensor:
         aggregation, mark = self.aggregation, mark_of(index)
         self.hook()
         if (
-            (mark is None and not _repays_on_messages(aggregation, x))
+            (mark is None and not break_even.repays_on_messages(aggregation, x))
             or index is None
             or dim_size is None
             or index.ndim != 1
@@ -350,13 +334,3 @@ def _as_int64(index: Any) -> Any:
     """With int32, torch's scatter on a CPU has a wrong gradient. Sparse matrices stay."""
     is_narrow = isinstance(index, Tensor) and index.dtype == torch.int32
     return index.long() if is_narrow and index.layout == torch.strided else index
-
-
-def _is_small(values: int, device: torch.device, gain: float = 1) -> bool:
-    return isinstance(values, int) and values * gain < LEAST_SUMMED_VALUES.get(device.type, 0)
-
-
-def _repays_on_messages(aggregation: aggr.Aggregation, messages: Tensor) -> bool:
-    if not equivalents.is_only_sums(aggregation) or torch.compiler.is_compiling():
-        return True
-    return not _is_small(messages.numel(), messages.device)

@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
     built_arrays: list[Built]
     folded_features: int | None
     bypassed: set[int]
+    has_moved_linear: bool
 
     def report(self, built_before: list[Built]) -> str:
         if (features := self.folded_features) is None:
@@ -75,4 +76,10 @@ def record(
         edges.list.check_unchanged()  # The backward pass may read them.
     finally:
         recording.close()
-    return Outcome(result, recording.built_arrays, recording.folded_features, recording.bypassed)
+    return Outcome(
+        result,
+        recording.built_arrays,
+        recording.folded_features,
+        recording.bypassed,
+        recording.has_moved_linear,
+    )

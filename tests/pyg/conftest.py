@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bucketing import Schedule
-from bucketing.pyg import fusion
+from bucketing.pyg import break_even
 from bucketing.reducing.messages import layer_recording
 from bucketing.reducing.messages.views import formulas_in
 
@@ -33,5 +33,5 @@ def gathers(monkeypatch):
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "LEAST_SUMMED_VALUES", {"cpu": 0, "cuda": 0})
+    monkeypatch.setattr(break_even, "LEAST_SUMMED_VALUES", {"cpu": 0, "cuda": 0})
     torch.manual_seed(0)

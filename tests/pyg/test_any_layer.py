@@ -9,7 +9,7 @@ from torch.nn import Linear, functional
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.utils import scatter, softmax
 
-from bucketing.pyg import fuse, fusion, fusion_report
+from bucketing.pyg import break_even, fuse, fusion_report
 from bucketing_kernels.reducers.threaded.cpu_target import CpuTarget
 
 from .comparing import assert_same, assert_same_as_plain
@@ -35,7 +35,7 @@ def stock(name):
 @pytest.mark.parametrize("is_small", [False, True])
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_stock_layer(name, is_small, monkeypatch):
-    monkeypatch.setitem(fusion.LEAST_SUMMED_VALUES, "cpu", is_small * 10**9)
+    monkeypatch.setitem(break_even.LEAST_SUMMED_VALUES, "cpu", is_small * 10**9)
     layer, arguments = stock(name)
     reports = fusion_report(assert_same_as_plain(layer, *arguments)).values()
     assert not [report for report in reports if "cannot follow" in report]
@@ -335,7 +335,7 @@ def test_the_report_follows_the_last_call(monkeypatch):
     layer = fuse(nn.SimpleConv("mul"))
     layer(x, edge_index)
     assert fusion_report(layer)[""].startswith("unchanged: its aggregation")
-    monkeypatch.setitem(fusion.LEAST_SUMMED_VALUES, "cpu", 10**9)
+    monkeypatch.setitem(break_even.LEAST_SUMMED_VALUES, "cpu", 10**9)
     layer(x, edge_index)
     assert fusion_report(layer)[""].startswith("unchanged: its aggregation")
 

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from torch.nn import Linear
 from torch_geometric import nn
 
-from bucketing.pyg import fuse, fusion
+from bucketing.pyg import break_even, fuse, fusion_report
 
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu)])
@@ -19,4 +20,18 @@ def test_both_sides_of_the_threshold(place, is_large, gathers):
 
 def test_what_is_large_for_a_cpu_is_small_for_a_gpu():
     places = map(torch.device, ("cpu", "cuda:1"))
-    assert [fusion._is_small(10_000_000, place) for place in places] == [False, True]
+    assert [break_even._is_small(10_000_000, place, 1) for place in places] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("first", "recorded"),
+    [(torch.nn.Mish(), [True, False, True]), (torch.nn.Identity(), [True, True, True])],
+    ids=["built", "moved to the nodes"],
+)
+def test_a_layer_that_gains_nothing_needs_a_larger_graph(first, recorded, gathers):
+    layer = fuse(nn.EdgeConv(torch.nn.Sequential(first, Linear(20, 10), Linear(10, 10)), "sum"))
+    for edges, is_recorded in zip((100_000, 100_000, 400_000), recorded, strict=True):
+        gathers.clear()
+        layer(torch.ones(9, 10), torch.randint(9, (2, edges)))
+        assert bool(gathers) == is_recorded
+        assert fusion_report(layer)[""].startswith("aggregation only") or all(recorded)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from ..autodiff.torch_binding import TORCH_BINDING
 from ..autodiff.torch_operators import is_transformed
@@ -67,6 +67,14 @@ class FirstTry:
         for tensor, values in self.statistics:
             tensor.data.copy_(values)
         self.generator.set_state(self.state)
+
+
+def unguarded() -> contextlib.AbstractContextManager[object]:
+    """For our own code inside a first try, since the guard slows every call of torch."""
+    if torch.compiler.is_compiling() or not isinstance(_get_current_function_mode(), _WriteGuard):
+        return contextlib.nullcontext()
+    lifted: contextlib.AbstractContextManager[object] = _pop_mode_temporarily()
+    return lifted
 
 
 class _WriteGuard(TorchFunctionMode):  # type: ignore[misc]

@@ -71,6 +71,7 @@ class LayerRecording(TorchRecording):
         self.built_arrays: list[Built] = []
         self.folded_features: int | None = None
         """Of the widest messages that our kernels have folded."""
+        self.has_moved_linear = False
 
     def wrap(self, rows: Rows) -> Any:
         if rows.parent is None and rows.number is None:
@@ -129,6 +130,7 @@ class LayerRecording(TorchRecording):
                 result = self._with_edges_first(ELEMENTWISE[meaning.handler], use, axis)
             elif not axis and meaning.handler in LINEAR:
                 result = LINEAR[meaning.handler](self, use)
+                self.has_moved_linear = self.has_moved_linear or result is not None
         result = super().follow(meaning, use) if result is None else result
         roots = [each.root for each in flattened(result) if isinstance(each, Rows)]
         for rows in use.rows:
