@@ -39,8 +39,8 @@ packages: .venv/installed-dev
 	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench layers compiled-layers aggregating messages first-calls shapes interfaces \
-		cpu building reducing lstm-memory reading layouts startup commands computation distributed scaling \
+	$(BIN)/python -m bench layers models compiled-layers aggregating messages first-calls shapes \
+		interfaces cpu building reducing lstm-memory reading layouts startup commands computation distributed scaling \
 		--chart docs/speed.png --tables docs/tables.md
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.

@@ -23,6 +23,7 @@ SUITES = {
     "interfaces": "interfaces.run",
     "layers": "layers.run",
     "compiled-layers": "layers.run_compiled",
+    "models": "models.run",
     "break-even": "break_even.run",
     "computation": "computation.run",
     "distributed": "distributed.run",

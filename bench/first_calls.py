@@ -1,11 +1,8 @@
-"""How long a user waits for a compiler, in a new process whose cache on disk is empty."""
+"""How long a user waits for a compiler in a new process, with an empty cache on disk and after."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
+from functools import partial
 
 import torch
 from torch_geometric import nn
@@ -13,7 +10,9 @@ from torch_geometric import nn
 from bucketing import Schedule, reducers
 from bucketing.pyg import fuse
 
-from .layers import make_graph
+from .compiled import compiled
+from .layers import LAYERS, make_graph
+from .measuring import other_process
 from .messages import MESSAGES
 
 EDGES = 200_000
@@ -39,22 +38,27 @@ def waits():
     for name, message in MESSAGES.items():
         steps[name] = reduce(reducers.sum, node_data=x, edge_data=edge_rows, message=message)
     steps["median"] = reduce(reducers.median)
+    fused, plain = fuse(LAYERS["GATv2Conv"]()), LAYERS["GATv2Conv"]()
+    steps["a GATv2Conv"] = lambda: fused(x, edge_index)
+    steps["a GATv2Conv in compiled PyG"] = partial(compiled(plain), x, edge_index)
+    found = {}
     for name, forward in steps.items():
         times = []
         for _ in range(2):
             started = time.perf_counter()
             forward().square().sum().backward()
             times.append(time.perf_counter() - started)
-        yield {"first step of": name, "wait": 1000 * (times[0] - times[1])}
+        found[name] = 1000 * max(times[0] - times[1], 0)
+    return found
 
 
 def run(options):
+    columns = {}
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        yield from json.loads(
-            subprocess.check_output([sys.executable, "-m", __name__], env=environment)
-        )
-
-
-if __name__ == "__main__":
-    print(json.dumps(list(waits())))
+        for column in ("empty cache", "next process"):
+            with other_process(
+                {"NUMBA_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+            ) as call:
+                columns[column] = call(waits)
+    for name in columns["empty cache"]:
+        yield {"first step of": name} | {column: found[name] for column, found in columns.items()}

@@ -1,6 +1,7 @@
 """Whole PyG layers, forward and backward, fused and plain, from an unsorted `edge_index`."""
 
 import copy
+import itertools
 import subprocess
 import sys
 import warnings
@@ -14,7 +15,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 from bucketing.pyg import fuse
 
 from .compiled import also_compiled, compiled
-from .measuring import in_turns
+from .measuring import KEEP_MEMORY, in_turns, other_process
 from .workloads import Workload, node_count
 
 FEATURES = 64
@@ -50,7 +51,7 @@ LAYERS = {
 EDGE_FEATURES = {nn.GINEConv: FEATURES, nn.CGConv: 8}
 TAKE_CSR = ("SAGEConv, mean", "SAGEConv, max", "GCNConv, cached", "GINConv")
 GRAPHS = {"32 molecules": 1_600, "128 molecules": 6_400, "small": 10_000, "large": 1_000_000}
-GPU_GRAPHS = {"large": 1_000_000, "small": 10_000}
+GPU_GRAPHS = {"large": 1_000_000, "very large": 10_000_000}
 
 PEAK_MEMORY = """
 import re, sys, bench.layers as bench
@@ -108,47 +109,60 @@ def peak_gpu_megabytes(call):
     return (torch.cuda.max_memory_allocated() - before) // 2**20
 
 
-def run(options, device="cpu"):
-    warnings.filterwarnings("ignore", "Sparse ")
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    for kind, edges in (GRAPHS if device == "cpu" else GPU_GRAPHS).items():
-        x, edge_index = make_graph(kind, edges, device)
-        for name, make in LAYERS.items():
+def contenders(name, graph):
+    x, edge_index = graph
+    plain = LAYERS[name]().to(x.device)
+    # Copied before any call, since a cached GCN keeps the first edges that it gets.
+    fused, other, on_csr = (copy.deepcopy(plain) for _ in range(3))
+    calls = {"fused": partial(step, fuse(fused), *graph), "PyG": partial(step, plain, *graph)}
+    if "std" not in name and "PNA" not in name:  # Whose threshold rounding can cross.
+        torch.testing.assert_close(calls["fused"](), calls["PyG"](), atol=1e-2, rtol=1e-3)
+    if edge_index.shape[1] > 10_000 and "median" not in name:  # Which breaks the graph.
+        calls["compiled PyG"] = partial(step, other, *graph, compiled(other))
+    if x.is_cpu and name in TAKE_CSR:
+        warnings.filterwarnings("ignore", "Sparse ")
+        matrix = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+        calls["PyG with CSR"] = partial(step, on_csr, x, matrix)
+    return calls
+
+
+def gain(times):
+    """Over the faster of eager and compiled PyG."""
+    return min(times["PyG"], times.get("compiled PyG", times["PyG"])) / times["fused"]
+
+
+def times_on_cpu(name, kind):
+    return in_turns(contenders(name, make_graph(kind, GRAPHS[kind], "cpu")))
+
+
+def run(options):
+    with other_process(KEEP_MEMORY) as with_memory_kept:
+        for (kind, edges), name in itertools.product(GRAPHS.items(), LAYERS):
             if not options.wants(name, edges):
                 continue
-            plain = make().to(device)
-            # Copied before any call, since a cached GCN keeps the first edges that it gets.
-            fused, other, on_csr = (copy.deepcopy(plain) for _ in range(3))
-            fuse(fused)
-            calls = {
-                "fused": partial(step, fused, x, edge_index),
-                "PyG": partial(step, plain, x, edge_index),
-            }
-            if "std" not in name and "PNA" not in name:  # Whose threshold rounding can cross.
-                torch.testing.assert_close(calls["fused"](), calls["PyG"](), atol=1e-2, rtol=1e-3)
-            if edges > 10_000 and "median" not in name:  # Which breaks the graph.
-                calls["compiled PyG"] = partial(step, other, x, edge_index, compiled(other))
-            if device == "cpu" and name in TAKE_CSR:
-                matrix = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
-                calls["PyG with CSR"] = partial(step, on_csr, x, matrix)
-            times = in_turns(calls, wait)
-            row = {"layer": name, "graph": kind, "edges": edges, "fused": times["fused"]}
-            for peer in ("PyG", "compiled PyG", "PyG with CSR"):
-                row[peer], row[f"{peer} / fused"] = (
-                    times.get(peer),
-                    times.get(peer) and times[peer] / times["fused"],
-                )
-            if device == "cpu":
-                for own in ("fused", "PyG"):
-                    row[f"{own}, peak MB"] = peak_megabytes(name, own) if kind == "large" else None
-            else:
-                for own in ("fused", "PyG", "compiled PyG"):
-                    row[f"{own}, peak MB"] = calls.get(own) and peak_gpu_megabytes(calls[own])
+            times, is_large = times_on_cpu(name, kind), kind == "large"
+            row = {"layer": name, "graph": kind, "edges": edges}
+            row |= {who: times.get(who) for who in ("fused", "PyG", "compiled PyG", "PyG with CSR")}
+            kept = gain(with_memory_kept(times_on_cpu, name, kind)) if is_large else None
+            row |= {"gain": gain(times), "gain, memory kept": kept}
+            for who in ("fused", "PyG"):
+                row[f"{who}, peak MB"] = peak_megabytes(name, who) if is_large else None
             yield row
 
 
 def run_on_gpu(options):
-    yield from run(options, "cuda")
+    for (kind, edges), name in itertools.product(GPU_GRAPHS.items(), LAYERS):
+        if options.wants(name, edges) and not ("median" in name and edges > 10**6):
+            calls = contenders(name, make_graph(kind, edges, "cuda"))
+            times, everyone = (
+                in_turns(calls, torch.cuda.synchronize),
+                ("fused", "PyG", "compiled PyG"),
+            )
+            row = {"layer": name, "edges": edges} | {who: times.get(who) for who in everyone}
+            row["gain"] = gain(times)
+            for who in everyone:
+                row[f"{who}, peak MB"] = peak_gpu_megabytes(calls[who]) if who in calls else None
+            yield row
 
 
 def run_compiled(options):

@@ -1,19 +1,25 @@
 """Timing, memory and tables."""
 
+import contextlib
 import itertools
+import multiprocessing
 import os
 import platform
 import statistics
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import bucketing
 
 FUNCTIONS = {"schedule": bucketing.degree_bucketing, "group": bucketing.group_edge_by_node_degree}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+"""glibc then keeps what is freed, so that no array's pages are faulted in again."""
 
 
 def median_ms(call, check=None, seconds=0.4, wait=lambda: None):
@@ -50,6 +56,18 @@ def in_turns(calls, wait=lambda: None, rounds=3):
                 time.sleep(0.02)  # Lets the last contender's threads stop spinning.
                 times[name] = min(times[name], median_ms(call, seconds=0.1, wait=wait))
     return times
+
+
+@contextlib.contextmanager
+def other_process(environment):
+    """Gives `call(function, *arguments)`, which runs in one new process with these variables."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+
+        def call(function, *arguments):
+            with mock.patch.dict(os.environ, environment):  # The first call starts the process.
+                return pool.submit(function, *arguments).result()
+
+        yield call
 
 
 def equal_to(expected, prepare=lambda result: result, equal=np.array_equal):

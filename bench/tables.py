@@ -13,7 +13,12 @@ NOTES = {
     "layers": """\
 A whole layer, forward and backward, with 64 features in and out, from an unsorted `edge_index`.
 A fused layer builds its schedule in every call. "PyG with CSR" is given a sparse matrix that
-was built beforehand. Peak is the growth of a fresh process's resident memory in one step.""",
+was built beforehand. The gain is over the faster of eager and compiled PyG, or over eager PyG on
+the small graphs. Peak is the growth of a fresh process's resident memory in one step.""",
+    "models": """\
+A training step with Adam, on a real graph with edges in both directions and random features.
+`bench/models.py` has the models: 128 hidden features, in two layers or, for DeeperGCN and GINE,
+four. The minibatches are sampled beforehand, with 1,024 seeds and 15 and 10 neighbours.""",
     "compiled-layers": "The same layers under `torch.compile`, which never hands a call back.",
     "aggregating": """\
 One reducer in torch, on a power-law graph, with the structure built beforehand on both sides.
@@ -23,8 +28,8 @@ with their weights in that order; we get those only where the row says so.""",
 A sum with `message=` and `with_gather`, forward and backward, beside the same function on gathered
 tensors and `index_add_`. The edge rows have a gradient where the message reads them.""",
     "first-calls": """\
-The wait for compilers in a new process with an empty cache, at 200,000 edges: a training step's
-first time less its second. The first row includes the scheduler.""",
+The wait for compilers in a new process, at 200,000 edges: a training step's first time less its
+second. The first row includes the scheduler. The next process finds the caches on disk filled.""",
     "shapes": "Forward and backward on awkward graphs and widths.",
     "interfaces": """\
 R-MAT graphs with 48 features. Our time includes building the schedule, except on a DGL graph,
