@@ -209,6 +209,18 @@ def metis(path, edges):
     return {"format": "metis"}, (src + 1, dst), None, None
 
 
+def dimacs(path, edges):
+    src, dst = (ids + 1 for ids in power_law_by_source(edges))
+    rows = (("a", u, v, u % 999) for u, v in zip(src.tolist(), dst.tolist(), strict=True))
+    write_rows(path, rows, first_line=f"p sp {max(src.max(), dst.max())} {edges}\n")
+    options = pyarrow.csv.ReadOptions(skip_rows=1, autogenerate_column_names=True)
+    columns = pyarrow.csv.ConvertOptions(include_columns=["f1", "f2"])
+    read = partial(
+        pyarrow.csv.read_csv, path, options, pyarrow.csv.ParseOptions(delimiter=" "), columns
+    )
+    return {}, (src, dst), "pyarrow.csv.read_csv", read
+
+
 WEIGHTS = [f"{value / 1000:.3f}" for value in range(1, 1000)]
 LAYOUTS = {
     "adjacency list": adjacency_list,
@@ -218,6 +230,7 @@ LAYOUTS = {
     "weighted matrix, full": partial(dense_matrix, density=1, values=WEIGHTS),
     "edge index": edge_index,
     "METIS": metis,
+    "DIMACS": dimacs,
 }
 
 

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ..files.input_file import open_input
+from ..files.read_options import ReadOptions
 from ..files.registry import HEAD_BYTES, find_format
 
 LEAST_BYTES_PER_EDGE = 24  # Two int64 ids and one message id.
@@ -29,7 +30,7 @@ def check_fits_in_memory(file: str) -> None:
     edges = 0
     # Of a damaged file, the reader says what is wrong.
     with contextlib.suppress(ValueError), open_input(file) as opened:
-        edges = find_format(path, opened.head(HEAD_BYTES)).estimate_edges(opened)
+        edges = find_format(path, opened.head(HEAD_BYTES), ReadOptions()).estimate_edges(opened)
     if edges * LEAST_BYTES_PER_EDGE > machine_memory():
         raise ValueError(
             f"{file} has about {edges:,} edges, which will not fit in memory: {REMEDY}"

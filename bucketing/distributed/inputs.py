@@ -71,7 +71,7 @@ def _plan_file(listing: Listing, name: str, wanted: Wanted, first: Input | None)
         is_all_there_is = first is None and name == listing.files[-1]
         if not file.head and _may_be_empty(file) and not is_all_there_is:
             return None
-        found = find_format(PurePath(name), file.head[:HEAD_BYTES], options.format)
+        found = find_format(PurePath(name), file.head[:HEAD_BYTES], options)
         if found.planner is None:
             raise ValueError(f"{found.name} files cannot be read in parts: convert it to Parquet")
         if first is None:

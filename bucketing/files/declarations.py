@@ -15,7 +15,7 @@ from ..graph.edge_list import Rows
 from ..graph.frozen import freeze
 from ..graph.nodes import own_names
 from ..tables.columns import names_two_sides
-from .read_options import TEXT_IDS_NOTE, Reading, ReadOptions, check_declared_nodes
+from .read_options import TEXT_IDS_NOTE, UNDIRECTED_NOTE, Reading, ReadOptions, check_declared_nodes
 
 MARK = "bucketing"
 COMMENT_START = f"# {MARK} "
@@ -87,14 +87,14 @@ class Declarations:
         header: Sequence[str] | None = None,
         ends: tuple[int, int] = (0, 1),
     ) -> "Declarations":
-        """Two-mode too if `two_mode` says so or, without it, if the ends are users and items."""
+        """Two-mode too if `two_mode` says so or, without it, if the header names two types."""
         is_implied = options.two_mode is None and names_two_sides(header, ends)
         if self.two_mode or not (is_implied or options.two_mode):
             return self
         if is_implied and (options.undirected or options.num_nodes is not None):
             raise ValueError(
                 "its header makes it two-mode, so `undirected` and `num_nodes` do not apply: leave "
-                "them out or, if no user has an item's id, give `two_mode=False`"
+                "them out or, if the two sides share no id, give `two_mode=False`"
             )
         if self.undirected:
             raise ValueError("it declares that it is undirected: leave `two_mode` out")
@@ -142,7 +142,7 @@ class Declarations:
             graph = graph.replace(edge_features=freeze(edge_features))
         notes: tuple[str, ...] = () if names is None else (TEXT_IDS_NOTE,)
         if self.undirected:
-            notes += ("the file is undirected, so each edge's reverse was added",)
+            notes += (UNDIRECTED_NOTE,)
             return Reading(graph.undirected(), notes, is_symmetric=True)
         return Reading(graph, notes)
 

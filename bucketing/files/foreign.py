@@ -12,6 +12,7 @@ TORCH = (
     "it is a PyTorch file, which holds a pickle, and so is never opened here: if you trust it, "
     "load it with torch.load, and save its edge_index with numpy.save"
 )
+LFS_POINTER = re.compile(rb"version https://git-lfs\.")
 BY_FIRST_BYTES = {
     rb"\xd0\xcf\x11\xe0": WORKBOOK,
     rb"\x80\x02\x8a\x0al\xfc\x9cF": TORCH,
@@ -20,6 +21,15 @@ BY_FIRST_BYTES = {
     rb"\x89HDF": "it is an HDF5 file: load the edges with h5py, and save them with numpy.save",
 }
 BY_MEMBER = {r"xl/workbook\.\w+|content\.xml": WORKBOOK, r"[^/]*/data\.pkl": TORCH}
+
+
+def refuse_lfs_pointer(head: bytes) -> None:
+    """It takes the place of a file of any format, under that file's name."""
+    if LFS_POINTER.match(head):
+        raise ValueError(
+            "it is a Git LFS pointer, not the data: fetch the file itself, with 'git lfs pull' or "
+            "from its download link"
+        )
 
 
 def refuse_foreign(head: bytes) -> None:
@@ -35,4 +45,4 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
         if any(re.fullmatch(pattern, name) for name in members):
             raise ValueError(advice)
     if not all(name.endswith(".npy") for name in members):
-        raise ValueError("it is a zip archive: unpack it, and give the file of edges inside")
+        raise ValueError("it is a zip archive of several files: unpack it, and give that of edges")

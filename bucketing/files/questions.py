@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 ROWS_SHOWN = 4
 CHARACTERS_SHOWN = 72
+EXPORT = "export an edge list as CSV, with the columns source and target"
 
 AS_ADJACENCY = {"each row is a node, and then the nodes that it points to": "`format='adjacency'`"}
 AS_MATRIX = {"it is an adjacency matrix": "`format='matrix'`"}
@@ -21,6 +22,8 @@ def question(cause: str, first_rows: Iterable[str], readings: Mapping[str, str])
     shown = [_printable(row) for row, _ in zip(first_rows, range(ROWS_SHOWN), strict=False)]
     lines = [f"{cause}. It begins:", *shown] if shown else [f"{cause}."]
     lines += [f"If {meaning}, give {options}." for meaning, options in readings.items()]
+    if not readings:
+        lines.append(f"No other reading fits these rows: if they hold a graph, {EXPORT}.")
     return ValueError("\n".join(lines))
 
 

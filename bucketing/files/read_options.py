@@ -13,7 +13,7 @@ MAX_NUM_NODES = 2**36
 FREE_DECLARED_NODES = 20_000_000
 DECLARED_NODES_PER_EDGE = 100
 
-LayoutName: TypeAlias = Literal["edges", "adjacency", "matrix", "edge-index", "metis"]
+LayoutName: TypeAlias = Literal["edges", "adjacency", "matrix", "edge-index", "metis", "dimacs"]
 FeatureChoice: TypeAlias = str | int | Sequence[str | int] | None
 """One column or several, each by its name or its position from 0."""
 
@@ -104,6 +104,7 @@ class Reading(NamedTuple):
 
 DECLARES_TWO_SIDES = "it declares two sides, so `two_mode=False` cannot apply: leave it out"
 TEXT_IDS_NOTE = "ids are text, and are numbered by first appearance"
+UNDIRECTED_NOTE = "the file is undirected, so each edge's reverse was added"
 
 
 def check_declared_nodes(nodes: int, edges: int, options: ReadOptions) -> None:

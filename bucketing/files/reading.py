@@ -14,8 +14,9 @@ def read_graph(path: PathName, **options: Unpack[ReadKeywords]) -> Graph:
     """Read a graph in any supported format. docs/formats.md has the rules.
 
     Args:
-        path: the file, or "-" for standard input. It may be compressed.
-        format: what the rows mean: "edges", "adjacency", "matrix", "edge-index" or "metis".
+        path: the file, or "-" for standard input. It may be compressed, or alone in a zip archive.
+        format: what the rows mean: "edges", "adjacency", "matrix", "edge-index", "metis" or
+            "dimacs".
         source: the column of sources, by name or by position from 0.
         target: the column of destinations.
         features: the columns to keep as `edge_features`, of shape `(edges, columns)`, or "values"
@@ -50,7 +51,8 @@ def read(path: PathName, options: ReadOptions) -> Reading:
     name = os.fspath(path)
     try:
         with open_input(name) as file:
-            found = find_format(Path(name), file.head(HEAD_BYTES), options.format)
+            path = Path(file.member.filename if file.member else name)
+            found = find_format(path, file.head(HEAD_BYTES), options)
             found.check_options(options)
             return _apply_common_options(found.read(file, options), options)
     except ValueError as error:

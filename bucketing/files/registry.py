@@ -8,14 +8,14 @@ from pathlib import PurePath
 from typing import IO, TYPE_CHECKING, Any
 
 from ..graph import Graph
-from .foreign import refuse_foreign
+from .foreign import refuse_foreign, refuse_lfs_pointer
 from .read_options import LayoutName, Reading, ReadOptions
 from .write_options import WriteOptions
 
 if TYPE_CHECKING:
     from .input_file import InputFile
 
-HEAD_BYTES = 1024
+HEAD_BYTES = 1 << 16
 COMPRESSION_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 COMMON_OPTIONS = ("format", "undirected", "deduplicate", "num_nodes", "progress")
 MATRIX_OPTIONS = ("features", "two_mode")
@@ -25,6 +25,16 @@ SYNTAX_OPTIONS = ("delimiter", "comments", "encoding")
 ARRAY_LAYOUTS: tuple[LayoutName, ...] = ("edges", "matrix", "edge-index")
 TEXT_START = rb"(\xef\xbb\xbf)?\s*"
 NUMBERS_OR_COMMENT = re.compile(TEXT_START + rb"([#%][^\0]*|[\d\s,;.]+)")
+DIMACS_PARTS = {
+    b"gap": rb'[ \t,;|"]',
+    b"comments": rb'(?:[ \t"]*c[^\r\n]*+[\r\n]|[ \t,;|"]*+[\r\n])*+',
+    b"rest": rb"[^\r\n]*+[\r\n]",
+}
+DIMACS_START = (
+    rb"(?i)(\xef\xbb\xbf)?(%(comments)s%(rest)s){0,20}?%(comments)s%(gap)s*p%(gap)s+"
+    rb"((w?cnf|aux)%(gap)s|[a-z]+(%(gap)s+\d+){2}(%(rest)s%(comments)s)?(%(gap)s*[aendvx]%(gap)s|\Z))"
+) % DIMACS_PARTS
+"""Titles and comments, the p line, and a line that begins with one of the format's letters."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +103,13 @@ BINARY = Format(
     writer="files.formats.binary:write_binary",
     written_suffixes=(".graph",),
     planner="distributed.binary_input:plan_binary",
+)
+DIMACS = Format(
+    name="DIMACS",
+    reader="files.formats.dimacs:read_dimacs",
+    options=("features", "delimiter", "encoding"),
+    layouts=("dimacs",),
+    magic=DIMACS_START,
 )
 # Those of text come first, since `format` chooses the first that lists it.
 FORMATS = (
@@ -192,6 +209,19 @@ FORMATS = (
         suffixes=(".graphml",),
     ),
     Format(
+        name="GEXF",
+        reader="files.formats.graph_languages:read_gexf",
+        options=("features",),
+        magic=TEXT_START + rb"(<[?!].*)?<gexf",
+        suffixes=(".gexf",),
+    ),
+    Format(
+        name="node-link JSON",
+        reader="files.formats.node_link:read_node_link",
+        options=("features", "encoding"),
+        magic=TEXT_START + rb'\{\s*"',
+    ),
+    Format(
         name="GML",
         reader="files.formats.graph_languages:read_gml",
         options=("features", "encoding"),
@@ -204,6 +234,7 @@ FORMATS = (
         options=("features", "encoding"),
         magic=rb"(?i)" + TEXT_START + rb"(%[^\n]*\n\s*+)*+\*(vertices|network)",
     ),
+    DIMACS,
 )
 WRITTEN_SUFFIXES = {suffix: known for known in FORMATS for suffix in known.written_suffixes}
 
@@ -225,14 +256,18 @@ def format_named_by(path: PurePath) -> Format | None:
     return next((known for known in FORMATS if suffix in known.suffixes), None)
 
 
-def find_format(path: PurePath, head: bytes, layout: LayoutName | None = None) -> Format:
+def find_format(path: PurePath, head: bytes, options: ReadOptions) -> Format:
     """The format of a file that begins with `head`, after decompression.
 
-    A suffix decides where it can, and otherwise the first bytes do. `layout` overrules the suffix.
+    A suffix decides where it can, and otherwise the first bytes do. `format` overrules the suffix.
     """
+    refuse_lfs_pointer(head)
+    layout = options.format
     by_content = next(
         (known for known in FORMATS if known.magic and re.match(known.magic, head, re.DOTALL)), None
     )
+    if by_content is DIMACS and (layout or options.comments is not None or options.has_both_ends):
+        by_content = None  # Its rows can be read as any other text.
     if layout is None:
         found = format_named_by(path) or by_content or TEXT
     else:

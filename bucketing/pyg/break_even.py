@@ -3,8 +3,6 @@
 A compiled model must not depend on the size of its graph, so none of its calls is.
 """
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
@@ -16,9 +14,8 @@ from .aggregation import BucketAggregation
 LEAST_SUMMED_VALUES = {"cpu": 1_000_000, "cuda": 50_000_000}
 """Below this many values in all messages, PyG has added them up before a schedule is built.
 The benchmarks `break-even` and `gpu-break-even` measure it. CUDA's is an estimate until then."""
-FORMULA_GAIN, OTHER_REDUCERS_GAIN = 1.6, 4
-"""PyG is slower at messages of several inputs, and at other reducers than sums. For those, lazy
-rows repay from that many times fewer values."""
+OTHER_REDUCERS_GAIN = 4
+"""PyG is slower at other reducers than sums, so those repay from that many times fewer values."""
 UNHELPED_GAIN = 1 / 4
 """A layer that builds its messages anyway needs more values, for the recording to cost little."""
 
@@ -27,7 +24,7 @@ def is_too_small(
     layer: MessagePassing,
     aggregation: aggr.Aggregation | None,
     edge_index: Tensor,
-    inputs: Iterable[object],
+    inputs: list[object],
     is_helped: bool,
 ) -> bool:
     """`aggregation` is the one that our reducers stand in for."""
@@ -35,36 +32,28 @@ def is_too_small(
         return False
     # Attention's scores are few, but the messages that follow them are not.
     heads, channels = vars(layer).get("heads"), vars(layer).get("out_channels")
-    is_attention = type(heads) is int and type(channels) is int
-    features, given, axis = (
-        layer.heads * layer.out_channels if is_attention else 1,
-        0,
-        layer.node_dim,
-    )
-    for value in inputs:
-        arrays = [rows for rows in flattened(value) if isinstance(rows, Tensor)]
-        given += bool(arrays)
-        for rows in arrays:
-            if -rows.ndim <= axis < rows.ndim:
-                features = max(features, rows.numel() // max(rows.shape[axis], 1))
-    if aggregation is None:
-        is_slow_in_pyg = isinstance(layer.aggr_module, BucketAggregation)
-    else:
-        is_slow_in_pyg = not equivalents.is_only_sums(aggregation)
+    features = heads * channels if type(heads) is int and type(channels) is int else 1
+    for rows in flattened(inputs):
+        if isinstance(rows, Tensor) and -rows.ndim <= layer.node_dim < rows.ndim:
+            features = max(features, rows.numel() // max(rows.shape[layer.node_dim], 1))
     if not is_helped:
         gain = UNHELPED_GAIN
-    elif is_slow_in_pyg:
-        gain = OTHER_REDUCERS_GAIN
+    elif aggregation is None:
+        gain = OTHER_REDUCERS_GAIN if isinstance(layer.aggr_module, BucketAggregation) else 1
     else:
-        gain = FORMULA_GAIN if is_attention or given > 1 else 1
+        gain = 1 if equivalents.is_only_sums(aggregation) else OTHER_REDUCERS_GAIN
     return _is_small(edge_index.shape[1] * features, edge_index.device, gain)
 
 
 def repays_on_messages(aggregation: aggr.Aggregation, messages: Tensor) -> bool:
     """Whether our reducers are worth a schedule for messages that PyG has built."""
-    if not equivalents.is_only_sums(aggregation) or torch.compiler.is_compiling():
+    if equivalents.is_only_sums(aggregation):
+        gain = UNHELPED_GAIN
+    elif type(aggregation) is aggr.SoftmaxAggregation:
+        gain = OTHER_REDUCERS_GAIN
+    else:
         return True
-    return not _is_small(messages.numel(), messages.device, UNHELPED_GAIN)
+    return torch.compiler.is_compiling() or not _is_small(messages.numel(), messages.device, gain)
 
 
 def _is_small(values: int, device: torch.device, gain: float) -> bool:

@@ -164,7 +164,7 @@ class Fusion:
         layer = self.layer
         self.hook()
         if not torch.jit.is_tracing() and break_even.is_too_small(
-            layer, self.aggregation, edge_index, inputs.values(), self.is_helped
+            layer, self.aggregation, edge_index, [*inputs.values()], self.is_helped
         ):
             return getattr(type(layer), name)(layer, _as_int64(edge_index), *arguments, **inputs)
         if _needs_torchs_operators():
@@ -262,17 +262,21 @@ class Fusion:
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
+        self.hook()
+        if mark_of(index) is None and not break_even.repays_on_messages(self.aggregation, x):
+            return self._aggregate_in_pyg(x, index, ptr, dim_size, dim)
         with unguarded():
             return self._aggregate(x, index, ptr, dim_size, dim)
+
+    def _aggregate_in_pyg(self, x: Tensor, index: Tensor | None, *arguments: object) -> Tensor:
+        return type(self.aggregation).forward(self.aggregation, x, _as_int64(index), *arguments)
 
     def _aggregate(
         self, x: Tensor, index: Tensor | None, ptr: Tensor | None, dim_size: int | None, dim: int
     ) -> Tensor:
         aggregation, mark = self.aggregation, mark_of(index)
-        self.hook()
         if (
-            (mark is None and not break_even.repays_on_messages(aggregation, x))
-            or index is None
+            index is None
             or dim_size is None
             or index.ndim != 1
             or x.shape[dim] != index.shape[0]
@@ -282,7 +286,7 @@ class Fusion:
             or not equivalents.keeps_type(aggregation, x)
             or fusibility.must_be_called(list(aggregation.modules())[1:])
         ):
-            return type(aggregation).forward(aggregation, x, _as_int64(index), ptr, dim_size, dim)
+            return self._aggregate_in_pyg(x, index, ptr, dim_size, dim)
         self.has_aggregated = True
         axis, ids = dim % x.ndim, plain(index)
         is_by_node = mark is not None and mark.end == "node" and mark.recording.is_open

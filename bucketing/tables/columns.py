@@ -36,10 +36,14 @@ WEAK_ROLES = (
     ("row", "column"),
     *TWO_MODE_ROLES,
     ("person", "friend"),
+    ("user", "friend"),
     ("follower", "followee"),
 )
 NUMBERED = re.compile(r"(?:node|vertex|id|user|entity|protein|gene|person|name)(?:id)?([12ab])")
 FILLER = re.compile(r"^(?:node|vertex|id)+|(?:node|vertex|id|index|idx|name)+$")
+NEO4J_END = re.compile(r'(?i)[^:]*:(start|end)_id\s*(?:\((.*)\))?(?:\{.*\})?"?')
+"""With its id space, if it names one."""
+TYPED_ID = re.compile(r'(?i)"?([a-z]\w*?)_?\d*\.id"?')
 
 
 def _plain(name: str) -> str:
@@ -50,6 +54,9 @@ def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | No
     """The columns that have one of the usual pairs of names."""
     if list(header) == ["", "0", "1"]:  # What pandas writes for a frame without names.
         return 1, 2
+    sides = [found[1].lower() if (found := NEO4J_END.fullmatch(x)) else "" for x in header]
+    if sides.count("start") == sides.count("end") == 1:
+        return sides.index("start"), sides.index("end")
     plain = [_plain(name) for name in header]
     roles = [FILLER.sub("", name) for name in plain]
     pairs = ROLES + WEAK_ROLES if weak else ROLES
@@ -74,12 +81,28 @@ def named_ends(header: Sequence[str], weak: bool = True) -> tuple[int, int] | No
     return None
 
 
+def usual_ends(header: Sequence[str]) -> tuple[int, int] | None:
+    """The same for a row that is known to be a header. `Forum.id` could also be a web address."""
+    typed = [at for at, name in enumerate(header) if TYPED_ID.fullmatch(name)]
+    return named_ends(header) or ((typed[0], typed[1]) if len(typed) == 2 else None)
+
+
 def names_two_sides(header: Sequence[str] | None, ends: tuple[int, int]) -> bool:
-    """Whether the ends are named for different kinds of nodes, such as users and items."""
+    """Whether the ends are named for different types of nodes, such as users and items."""
     if not header or max(ends) >= len(header):
         return False
-    first, second = (FILLER.sub("", _plain(header[end])) for end in ends)
-    return (first, second) in TWO_MODE_ROLES or (second, first) in TWO_MODE_ROLES
+    names = [header[end] for end in ends]
+    if all(spaces := [NEO4J_END.fullmatch(name) for name in names]):
+        return len({found[2] for found in spaces if found}) == 2
+    first, second = (FILLER.sub("", _plain(name)) for name in names)
+    if (first, second) in TWO_MODE_ROLES or (second, first) in TWO_MODE_ROLES:
+        return True
+    types = [_plain(found[1]) for name in names if (found := TYPED_ID.fullmatch(name))]
+    if len(types) < 2 or named_ends(names):
+        return False
+    # A query's variables are short, as in n.id. ParentComment or PersonB is the same type again.
+    shorter, longer = sorted(types, key=len)
+    return len(shorter) > 2 and not longer.endswith(shorter) and shorter[:-1] != longer[:-1]
 
 
 def is_name(choice: ColumnChoice) -> bool:
@@ -118,11 +141,8 @@ def choose_ends(
 ) -> tuple[int, int]:
     """The positions of the source and the target. Raises `ValueError` if they are unclear."""
     if width < 2:
-        raise ValueError(
-            "there is only one column, but an edge needs two ids: if this is text with two, name "
-            "what separates them with `delimiter`"
-        )
-    usual = named_ends(header) if header else None
+        raise ValueError("there is only one column, but an edge needs two ids: add the other")
+    usual = usual_ends(header) if header else None
     if usual is None and (width == 2 or (starts_with_integers and not header)):
         usual = (0, 1)
 

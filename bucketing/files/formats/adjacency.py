@@ -17,6 +17,7 @@ from ..questions import header_or_not, question
 from ..read_options import TEXT_IDS_NOTE, Reading, ReadOptions
 from ..text.doubts import spelling_notes
 from ..text.fields import FieldRows
+from ..text.fitting import as_delimited
 from ..text.row_stream import RowsOfIds, RowStream, read_rows_of_ids
 from ..text.syntax import INTEGER, NUMBER
 
@@ -31,6 +32,13 @@ def read_adjacency(file: InputFile, options: ReadOptions) -> Reading:
     heads, degrees, names = rows.ids[starts], rows.lengths - 1, rows.names
     dst = freeze(np.delete(rows.ids, starts))
     notes = stream.notes
+    if len(heads) and not len(dst):
+        cause = "no row has a neighbour, so it is no adjacency list"
+        raise question(
+            cause, (line.text for line in stream.first_lines), as_delimited(stream.first_lines)
+        )
+    if names is None and options.header is None:
+        _check_for_counts(rows, heads, dst, stream)
     if names is not None:
         _check_names(rows, heads, stream)
         notes += (TEXT_IDS_NOTE, *spelling_notes(names))
@@ -55,6 +63,18 @@ def _tidy(rows: FieldRows, has_colons: bool) -> FieldRows:
     if (lacks_its_node := rows.sizes[starts] == 0).any():
         raise missing_id(int(starts[lacks_its_node.argmax()]))
     return rows.without_empty_fields()
+
+
+def _check_for_counts(rows: RowsOfIds, heads: Ids, dst: Ids, stream: RowStream) -> None:
+    """A short first row that counts the others, and that has no place among them as a node."""
+    if len(heads) < 4 or rows.lengths[0] > 2 or heads[0] != len(heads) - 1:
+        return
+    if (heads[1:] == heads[0]).any() or (heads[1] <= 1 and not (dst == heads[0]).any()):
+        raise question(
+            f"line {rows.lines[0]} may hold counts, or a node and its neighbours",
+            (line.text for line in stream.first_lines),
+            header_or_not("holds counts", "a node and its neighbours"),
+        )
 
 
 def _check_names(rows: RowsOfIds, heads: Ids, stream: RowStream) -> None:

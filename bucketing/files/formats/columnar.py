@@ -32,7 +32,7 @@ def read_parquet(file: InputFile, options: ReadOptions) -> Reading:
 
 
 def count_parquet_edges(file: InputFile) -> int:
-    if not file.compression:
+    if file.is_plain:
         with contextlib.suppress(ValueError, OSError):  # The reader says what is wrong.
             return int(pq.read_metadata(file.path).num_rows)
     return 0

@@ -1,5 +1,6 @@
-"""GraphML and GML, through NetworkX."""
+"""GraphML, GEXF and GML, through NetworkX."""
 
+import io
 import re
 from collections.abc import Hashable, Sequence
 from types import ModuleType
@@ -12,7 +13,8 @@ from ...graph.edge_list import Rows
 from ...tables.features import feature_rows
 from ..input_file import InputFile
 from ..numpy_files import damage_as
-from ..read_options import TEXT_IDS_NOTE, Reading, ReadOptions
+from ..questions import EXPORT
+from ..read_options import TEXT_IDS_NOTE, UNDIRECTED_NOTE, Reading, ReadOptions
 
 if TYPE_CHECKING:
     from networkx import MultiGraph
@@ -21,7 +23,9 @@ MAX_BYTES = 1 << 30  # NetworkX takes tens of times as much memory.
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 GML_START = re.compile(r"^\s*graph\s*\[", re.MULTILINE)
 GRAPHML_ROOT = b'<graphml xmlns="http://graphml.graphdrawing.org/xmlns">'
-REMEDY = "correct it, or export an edge list as CSV"
+GEXF_NAMESPACE = re.compile(rb"<gexf\b([^>]*?)(\sxmlns=[\"'][^\"']*.|(?=>))")
+GEXF_ROOT = rb'<gexf\1 xmlns="http://www.gexf.net/1.2draft"'
+REMEDY = f"correct it, or {EXPORT}"
 
 
 def import_networkx(language: str) -> ModuleType:
@@ -34,10 +38,7 @@ def import_networkx(language: str) -> ModuleType:
 
 
 def read_bytes(file: InputFile) -> bytes:
-    with file.plain_path() as path:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_BYTES:,} bytes: export an edge list")
-        return path.read_bytes()
+    return file.read_all(MAX_BYTES, EXPORT)
 
 
 def read_characters(file: InputFile, options: ReadOptions) -> str:
@@ -58,6 +59,22 @@ def read_graphml(file: InputFile, options: ReadOptions) -> Reading:
         if len(graphs) != 1:
             raise ValueError(f"it holds {len(graphs)} graphs in GraphML's namespace")
     return networkx_reading(graphs[0], list(graphs[0]), options)
+
+
+def read_gexf(file: InputFile, options: ReadOptions) -> Reading:
+    networkx = import_networkx("GEXF")
+    # Each version has its own namespace, in several spellings, but the same nodes and edges.
+    content = GEXF_NAMESPACE.sub(GEXF_ROOT, read_bytes(file), count=1)
+    with damage_as("it cannot be read as GEXF", REMEDY):
+        parsed = networkx.read_gexf(io.BytesIO(content))
+    for node, data in parsed.nodes(data=True):
+        if data.get("label") in (None, node):
+            data.pop("label", None)
+    for *_, data in parsed.edges(data=True):
+        data.pop("id", None)
+    if "weight" in options.feature_columns:  # Gephi leaves out a weight of 1.
+        parsed.graph["edge_default"].setdefault("weight", 1.0)
+    return networkx_reading(parsed, list(parsed), options)
 
 
 def read_gml(file: InputFile, options: ReadOptions) -> Reading:
@@ -88,7 +105,7 @@ def networkx_reading(
     graph = Graph.from_networkx(parsed, _features(attributes, options))
     notes: tuple[str, ...] = () if are_integers else (TEXT_IDS_NOTE,)
     if not parsed.is_directed():
-        notes += ("the file is undirected, so each edge's reverse was added",)
+        notes += (UNDIRECTED_NOTE,)
     has_values = any(attributes) or any(data for _, data in parsed.nodes(data=True))
     return Reading(graph, notes, has_values, is_symmetric=not parsed.is_directed())
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...computation.operators import OpGraph
 from ..atomic import PathName
+from ..foreign import refuse_lfs_pointer
 from ..read_options import Reading, ReadOptions
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def read_dependencies(file: "InputFile", options: ReadOptions) -> Reading:
 
 
 def _load(file: "InputFile") -> Model:
+    refuse_lfs_pointer(file.head(100))
     with file.plain_path() as path:
         return _parse(path.read_bytes())  # Mapped weights would change with the next export.
 

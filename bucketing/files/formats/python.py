@@ -8,12 +8,7 @@ MAX_SOURCE_BYTES = 1 << 25  # Parsing takes hundreds of times as much memory.
 
 
 def read_python(file: InputFile, options: ReadOptions) -> Reading:
-    with file.plain_path() as path:
-        if path.stat().st_size > MAX_SOURCE_BYTES:
-            raise ValueError(
-                f"it is over the limit of {MAX_SOURCE_BYTES:,} bytes of source: cut it into modules"
-            )
-        code = path.read_bytes()
+    code = file.read_all(MAX_SOURCE_BYTES, "cut the source into modules")
     try:
         return Reading(ast_graph(code, identifiers=options.identifiers))
     except SyntaxError as error:

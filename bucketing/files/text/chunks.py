@@ -36,7 +36,7 @@ class LongLineError(ValueError):
 def read_chunks(
     file: InputFile, options: ReadOptions, max_line: int | None = None
 ) -> Iterator[bytes]:
-    size = file.path.stat().st_size
+    size = file.size
     with file.open() as (stream, position):
         for chunk in cut_into_chunks(stream, options.encoding, max_line):
             yield chunk

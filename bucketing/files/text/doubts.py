@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from bucketing_kernels.ordering import Ids
 
 from ...tables.numbering import RowError, first_row
-from ..questions import AS_ADJACENCY, AS_METIS, header_or_not, question
+from ..questions import AS_METIS, header_or_not, question
 from ..read_options import ReadOptions
 from .chunks import count_lines
 from .outline import Outline
-from .syntax import INTEGER, NUMBER, SPREADSHEET_ERRORS, Line, Syntax, words_of
+from .syntax import INTEGER, NUMBER, SPREADSHEET_ERRORS, TIGHT_COMMENT, Line, Syntax, words_of
 
 MAX_NAMES_TO_COMPARE = 10_000
 
@@ -101,7 +101,9 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
     ):
         readings = header_or_not("holds counts")
         counts_from_one = not any("0" in words_of(text) for text in shown[1:])
-        if numbers[0] == tally.rows - 1 and counts_from_one and options.format is None:
+        lists_each_edge_twice = 2 * numbers[1] == outline.width * numbers[0]
+        has_a_row_each = numbers[0] == tally.rows - 1 and (lists_each_edge_twice or numbers[2:])
+        if has_a_row_each and counts_from_one and options.format is None:
             readings |= AS_METIS
         raise question(f"line {line.number} may hold counts or an edge", shown, readings)
     is_numbered = numbers == list(range(outline.width)) and min(outline.ends) < 2
@@ -111,11 +113,12 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
 
 
 def _title_fault(line: Line, outline: Outline, options: ReadOptions) -> ValueError:
+    may_be_other = options.format is None and not options.has_both_ends
     return question(
         f"line {line.number} has other columns or separators than the rest, but looks like an "
         "edge: correct it or, if it is a title, put # before it",
         (own.text for own in (line, *outline.first_lines)),
-        AS_ADJACENCY if options.format is None and not options.has_both_ends else {},
+        outline.other_readings if may_be_other else {},
     )
 
 
@@ -149,11 +152,14 @@ def check_text_rows(
     if options.header is not None or len(src) < 2 or outline.is_first_row_like_others:
         return
     if not any((ends[1:] == end).any() for ends in (src, dst) for end in (src[0], dst[0])):
+        readings = header_or_not("is a header")
+        if any(all(map(INTEGER.fullmatch, names[ends[1:100]])) for ends in (src, dst)):
+            del readings["that row is an edge"]
         raise question(
             f"line {outline.first_lines[0].number} has names that occur nowhere else, so it may "
             "be a header or an edge",
             shown,
-            header_or_not("is a header"),
+            readings,
         )
 
 
@@ -190,18 +196,24 @@ def check_comment(line: Line, outline: Outline, options: ReadOptions, has_names:
             "or remove the edge"
         )
     is_row = len(fields) == outline.width and all(fields[end] for end in outline.ends)
-    if options.comments is not None or not is_row or not re.match(r"\s*[#%][\w¡¿]", line.text):
+    if not is_row or not TIGHT_COMMENT.match(line.text):
         return
+    if outline.is_mostly_comments and (options.comments is None or not outline.first_lines):
+        raise ValueError(
+            f"most rows begin like comments, as line {line.number} does with {fields[0][:60]!r}: "
+            "give `comments=''` to read them"
+        )
     # Among integers it takes a number, and "#nodes 5" above the rows is still a comment.
-    is_above = line.number <= outline.skipped_lines
-    is_prose = is_above and any(map(str.islower, fields[0]))
-    if has_names or (not is_prose and any(NUMBER.fullmatch(own.lstrip("#%")) for own in fields)):
-        raise comment_question(line, outline.syntax, has_names)
+    is_prose = line.number <= outline.skipped_lines and any(map(str.islower, fields[0]))
+    has_a_number = any(NUMBER.fullmatch(own.lstrip("#%")) for own in fields)
+    if options.comments is None and (has_names or (has_a_number and not is_prose)):
+        raise comment_question(line, outline.syntax, has_names or 0 not in outline.ends)
 
 
-def comment_question(line: Line, syntax: Syntax, has_names: bool = True) -> ValueError:
+def comment_question(line: Line, syntax: Syntax, may_be_text: bool = True) -> ValueError:
+    """`may_be_text` says whether the first column could hold the line's first field."""
     first = syntax.split(line.text)[0][:60]
-    as_row = "give `comments=''`" if has_names else "correct it"
+    as_row = "give `comments=''`" if may_be_text else "correct it"
     return ValueError(
         f"line {line.number} may be a comment or an edge from {first!r}: {as_row} if it is an "
         "edge, or give `comments='#%'` if it is a comment"

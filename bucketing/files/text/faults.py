@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from ...tables.numbering import RowError
 from .chunks import count_lines
+from .fitting import as_adjacency
 from .outline import Outline
 from .parsing import MalformedChunkError
-from .syntax import Line
+from .syntax import Line, count_columns
 
 OFFER_ADJACENCY = "give `format='adjacency'` if each row is a node and those that it points to"
 
@@ -34,7 +35,10 @@ def describe(error: MalformedChunkError | RowError, lines: Iterable[Line], outli
     """A `RowError` counts its row from the first of `lines`."""
     rows = [line for line in lines if outline.syntax.is_row(line.text)]
     if isinstance(error, RowError):
-        return f"line {rows[error.row].number} {error.message}"
+        return (
+            _as_comment(rows[error.row], outline)
+            or f"line {rows[error.row].number} {error.message}"
+        )
     for number, text in rows:
         try:
             count = len(outline.syntax.split(text, strict=True))
@@ -44,17 +48,34 @@ def describe(error: MalformedChunkError | RowError, lines: Iterable[Line], outli
                 "edge on one line"
             )
         if count != outline.width:
+            if advice := _as_comment(Line(number, text), outline):
+                return advice
             cause = (
                 "an id is missing or the file is truncated"
                 if count < outline.width
                 else "it has a stray separator"
             )
             may_be_list = outline.header is None and count > outline.width == 2
-            offer = f", or {OFFER_ADJACENCY}" if may_be_list else ""
-            columns = "1 column" if count == 1 else f"{count} columns"
+            at_hand = dict(
+                [*outline.first_lines, *(x for x in rows if abs(x.number - number) < 99)]
+            )
+            near = [outline.syntax.split(row) for row in at_hand.values()]
+            offer = f", or {OFFER_ADJACENCY}" if may_be_list and as_adjacency(near) else ""
             return (
-                f"line {number} has {columns} where the others have "
+                f"line {number} has {count_columns(count)} where the others have "
                 f"{outline.width} ({text[:60]!r}), so {cause}: correct or remove the line{offer}"
             )
     last = rows[-1].number if rows else 0
     return f"the quotes on or before line {last} do not pair up: correct them"
+
+
+def _as_comment(line: Line, outline: Outline) -> str | None:
+    """The advice for a line at fault, if it is among marked lines above the numbers."""
+    marks = outline.leading_marks
+    if not line.text.lstrip().startswith(tuple(marks)):
+        return None
+    marks += "".join(dict.fromkeys(comment.text[0] for comment in outline.leading_comments))
+    return (
+        f"line {line.number} is no edge ({line.text.strip()[:60]!r}): give `comments={marks!r}` to "
+        "skip the lines that begin with those marks"
+    )

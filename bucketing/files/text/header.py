@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...tables.columns import find_name, is_name, named_ends
+from ...tables.columns import find_name, is_name, named_ends, usual_ends
 from ..read_options import ReadOptions
 from .syntax import INTEGER, NUMBER
 
@@ -55,8 +55,17 @@ class _Sample:
             is_above_numbers = any(map(self.is_edge_of_numbers, self.rows[row + 1 : row + 2]))
             if names_the_ends(fields, self.options, weak=is_above_numbers) and len(fields) > 1:
                 return Start(row + 1, fields)
+            if self.names_columns_of_numbers(row):
+                return Start(row + 1, fields)
             full_rows += self.is_full(fields)
         return None
+
+    def names_columns_of_numbers(self, row: int) -> bool:
+        """As `date|Forum.id|Tag.id` does."""
+        ends, below = usual_ends(self.rows[row]), self.rows[row + 1 : row + 2]
+        if ends is None or not below or len(below[0]) != len(self.rows[row]):
+            return False
+        return all(NUMBER.fullmatch(below[0][end]) for end in ends)
 
     def after_first_full_row(self) -> Start | None:
         row = self.first(self.is_full)

@@ -68,6 +68,10 @@ def integer_values(src: Ids, dst: Ids, names: pa.Array, no_text: str = "") -> Id
         is_typo = np.count_nonzero(in_src) + np.count_nonzero(in_dst) < TYPO_FRACTION * ids
         rows = int(np.count_nonzero(in_src | in_dst))
         is_stray = rows <= MAX_STRAY_ROWS and len(src) - rows >= max(rows, 2)
+        if rows == 1 and is_stray and in_src[-1] and not in_dst[-1]:
+            name = names[int(src[-1])].as_py()[:60]
+            cause = f"has {name!r}, which is text among rows of integers, as a total below them is"
+            raise RowError(len(src) - 1, f"{cause}: correct or remove the line")
         if is_typo or is_stray:
             raise fault(is_other, "is text among rows of integers: correct or remove the line")
         if no_text:

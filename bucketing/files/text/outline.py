@@ -8,15 +8,17 @@ from dataclasses import dataclass
 
 from ...tables.columns import choose_ends, is_name, named_ends
 from ..declarations import COMMENT_START, Declarations
-from ..questions import AS_ADJACENCY, AS_EDGE_INDEX, AS_MATRIX, ROWS_SHOWN, question
+from ..questions import AS_EDGE_INDEX, AS_MATRIX, ROWS_SHOWN, question
 from ..read_options import ReadOptions
 from .chunks import skip_lines
+from .fitting import as_adjacency, as_delimited, as_metis, leading_marks
 from .header import Fields, find_start, names_the_ends
 from .id_kinds import SAVETXT, WHOLE_WITH_POINT
 from .syntax import (
     BLANKS,
     INTEGER,
     NUMBER,
+    TIGHT_COMMENT,
     Line,
     Syntax,
     comment_marks,
@@ -34,8 +36,8 @@ CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 WHOLE_FLOAT = re.compile(rf"{WHOLE_WITH_POINT}|{SAVETXT}")
 PYTHON = re.compile(r"(def|class) \w+(\(|:$)|from [\w.]+ import ")
 OTHER_FORMATS = re.compile(
-    r"<[?!]|<(html|graphml|gexf)|[{\[]\s*(\"|\{|\[|$)|\*(vertices|network)"
-    r"|(strict |di)?graph\b.*[{\[]$|version https://git-lfs",
+    r"<[?!]|<(html|graphml|gexf)|nodedef>|[{\[]\s*(\"|\{|\[|$)|\*(vertices|network)"
+    r"|(strict |di)?graph\b.*[{\[]$",
     re.IGNORECASE,
 )
 
@@ -61,6 +63,12 @@ class Outline:
     """What separates the fields of the first edge, and so probably of all."""
     has_float_ids: bool
     """Whether the first ids are all whole numbers written as floats."""
+    other_readings: dict[str, str]
+    """Those that fit the first rows if their titles are none."""
+    leading_marks: str
+    """What begins the lines above the numbers, if those could be comments."""
+    is_mostly_comments: bool
+    """Whether comments that are shaped like edges go on among the rows, and outnumber them."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -84,14 +92,23 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
         raise question(
             f"it has {width:,} columns, and the limit for rows that are edges is {MAX_COLUMNS:,}",
             (line.text for line in lines),
-            AS_MATRIX | AS_EDGE_INDEX | AS_ADJACENCY,
+            AS_MATRIX | AS_EDGE_INDEX | as_adjacency(rows),
         )
+
+    if width < 2:
+        cause = "there is only one column, but an edge needs two ids"
+        raise question(cause, (line.text for line in lines), as_delimited(lines))
 
     first, header, is_guessed = find_start(rows, width, options)
     edges, titles = rows[first:], lines[: first - (header is not None)]
+    if titles and not edges:
+        cause = f"it has no edge below line {lines[-1].number}, which was taken for the header"
+        raise question(cause, (line.text for line in lines), {})
     skipped = lines[first].number - 1 if edges else lines[-1].number
-    comments = [comment for comment in comments if comment.number <= skipped]
     width = usual_width(edges) if edges else len(header or ())
+    tight = [line for line in comments if TIGHT_COMMENT.match(line.text)]
+    hidden = [line.number for line in tight if len(syntax.split(line.text)) == width]
+    comments = [comment for comment in comments if comment.number <= skipped]
     if header is None and comments and options.header is None:  # SNAP names its columns so.
         names = syntax.split(comments[-1].text.lstrip(marks + " \t"))
         if len(names) == width and names_the_ends(names, options, weak=True):
@@ -127,6 +144,9 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
         declared=declared.for_columns(ends).with_sides(options, header, ends),
         separator="\t" if uses_tabs else syntax.delimiter,
         has_float_ids=has_float_ids,
+        other_readings=as_adjacency(rows, is_whole) | as_metis(rows, is_whole) if titles else {},
+        leading_marks=leading_marks(lines),
+        is_mostly_comments=len(hidden) > len(edges) and hidden[-1] > lines[0].number,
     )
 
 

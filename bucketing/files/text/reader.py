@@ -51,7 +51,7 @@ def read_text(file: InputFile, options: ReadOptions) -> Reading:
 
 def estimate_text_edges(file: InputFile) -> int:
     sample = file.head(SAMPLE_BYTES)
-    size = file.path.stat().st_size * (LEAST_COMPRESSION if file.compression else 1)
+    size = file.size * (LEAST_COMPRESSION if file.compression else 1)
     return size * sample.count(b"\n") // len(sample)
 
 
@@ -140,8 +140,7 @@ class _TextReader:
         return skip_lines(read_chunks(self.file, options), self.outline.skipped_lines)
 
     def parse(self) -> Iterator[Parsed]:
-        size = self.file.path.stat().st_size
-        size *= USUAL_COMPRESSION if self.file.compression else 1
+        size = self.file.size * (USUAL_COMPRESSION if self.file.compression else 1)
         parse = scan_chunk if numba_repays(size * SECONDS_SAVED_PER_BYTE) else parse_chunk
         # Each chunk is paired with what is known of the ids when its turn comes.
         chunks = ((chunk, self.has_text) for chunk in self.chunks(self.options))

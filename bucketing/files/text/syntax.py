@@ -21,6 +21,8 @@ COMMENT_MARKS = "#%"
 INTEGER = re.compile(r'"?[-+]?[0-9]+"?')
 NUMBER = re.compile(r'"?[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?"?')
 SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
+TIGHT_COMMENT = re.compile(r"\s*[#%][\w¡¿]")
+"""One without a blank after its mark, which may be a name."""
 REMARK_MARKS = "#{"
 REMARK = re.compile(rf"[ \t][{REMARK_MARKS}].*")
 
@@ -73,6 +75,10 @@ class Syntax(NamedTuple):
 def words_of(line: str) -> list[str]:
     """For a line that may have any separator, such as a title or a damaged edge."""
     return re.findall(r'[^\s,;|"]+', line)
+
+
+def count_columns(count: int) -> str:
+    return "1 column" if count == 1 else f"{count} columns"
 
 
 def starts_with_integers(fields: Sequence[str]) -> bool:

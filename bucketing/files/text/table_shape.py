@@ -12,23 +12,23 @@ import numpy as np
 from bucketing_kernels.ordering import Ids
 
 from ...graph.nodes import distinct_ids
-from ...tables.columns import named_ends
+from ...tables.columns import usual_ends
 from ..questions import (
-    AS_ADJACENCY,
     AS_CHOSEN_COLUMNS,
     AS_EDGE_INDEX,
     AS_MATRIX,
-    AS_METIS,
     question,
 )
 from ..read_options import ReadOptions
 from .fields import plain_integers, split_fields
+from .fitting import as_adjacency, as_metis
 from .header import Fields
 from .id_kinds import SAVETXT, WHOLE_WITH_POINT
-from .syntax import INTEGER, NUMBER, Line, Syntax, starts_with_integers
+from .syntax import INTEGER, NUMBER, Line, Syntax, count_columns, starts_with_integers
 
 MAX_COLUMNS_COMPARED = 32
 WHOLE_NUMBER = re.compile(rf"{INTEGER.pattern}|{WHOLE_WITH_POINT}|{SAVETXT}")
+FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*")
 IF_TWO_SIDES = "Add `two_mode=True` if the two ends are numbered apart, as users and items are."
 
 
@@ -48,7 +48,7 @@ class TableStart(NamedTuple):
 
 def check_shape(table: TableStart, options: ReadOptions) -> None:
     """Raise a question unless the file has one reading, or the options choose one."""
-    if options.has_both_ends or not table.rows or (table.header and named_ends(table.header)):
+    if options.has_both_ends or not table.rows or (table.header and usual_ends(table.header)):
         return
     may_be_other = options.format is None
     if may_be_other and table.header is None:
@@ -65,10 +65,11 @@ def check_shape(table: TableStart, options: ReadOptions) -> None:
         rival = None if must_ask else _rival_ends(table)
         if not must_ask and rival is None:
             return
-        readings = _as_ends(0, 1) | (_as_ends(*rival) if rival else {}) | layouts
-        have_repeats = any(len(set(own[1:])) < len(own) - 1 for own in table.rows if all(own))
-        if may_be_other and _are_integers(table.rows) and not have_repeats:
-            readings |= AS_ADJACENCY
+        has_weights = any(FRACTION.fullmatch(field) for row in table.rows for field in row[:2])
+        readings = {} if has_weights and layouts else _as_ends(0, 1)
+        readings |= (_as_ends(*rival) if rival else {}) | layouts
+        if may_be_other and _are_integers(table.rows):
+            readings |= as_adjacency(table.rows)
     if readings:
         cause = f"it is unclear which of the {table.width:,} columns are the ends of an edge"
         asked = question(cause, (line.text for line in table.lines), readings)
@@ -85,26 +86,30 @@ def _are_integers(rows: Sequence[Fields]) -> bool:
 
 
 def _check_ragged(table: TableStart) -> None:
-    """Rows of several lengths are an adjacency list, or edges of which one is damaged."""
-    lengths = [sum(map(bool, fields)) for fields in table.rows]
-    is_ragged = len(set(lengths)) > (1 if _are_integers(table.rows) else 2)
+    """Rows of several lengths are an adjacency list, or edges of which one is damaged. A
+    spreadsheet gives all rows one length, with empty cells."""
+    is_padded = len({len(fields) for fields in table.rows}) == 1
+    lengths = [sum(map(bool, fields)) if is_padded else len(fields) for fields in table.rows]
+    are_integers = _are_integers(table.rows)
+    is_ragged = len(set(lengths)) > (1 if are_integers else 2)
     if not is_ragged or max(lengths) < 3 or any("" in own[:2] for own in table.rows):
+        return
+    every_row = [table.syntax.split(line.text) for line in table.lines]
+    readings = as_adjacency(every_row, table.is_whole) | as_metis(every_row, table.is_whole)
+    shown = (line.text for line in table.lines)
+    if is_padded:
+        nodes = {fields[0] for fields in table.rows}
+        if readings and (are_integers or any(nodes & set(fields[1:]) for fields in table.rows)):
+            cause = "some rows end in empty cells, so they may be edges or lists of neighbours"
+            raise question(cause, shown, readings | _as_ends(0, 1))
         return
     usual = Counter(lengths).most_common(1)[0][0]
     row = next(row for row, length in enumerate(lengths) if length != usual)
     line = table.lines[len(table.lines) - len(table.rows) + row]
-    readings = dict(AS_ADJACENCY)
-    first = [field for field in table.syntax.split(table.lines[0].text) if field]
-    if 2 <= len(first) <= 4 and all(field.isdecimal() and len(field) < 19 for field in first):
-        nodes, edges = int(first[0]), int(first[1])
-        if nodes >= len(table.lines) - 1 and 2 * edges >= len(table.lines) - 1:
-            readings |= AS_METIS
-    if len({len(fields) for fields in table.rows}) == 1:
-        readings |= _as_ends(0, 1)
     raise question(
-        f"line {line.number} has {lengths[row]} columns where others have {usual}: if each row is "
-        "an edge, correct that line",
-        (line.text for line in table.lines),
+        f"line {line.number} has {count_columns(lengths[row])} where others have {usual}: if each "
+        "row is an edge, correct that line",
+        shown,
         readings,
     )
 

@@ -18,7 +18,8 @@ IsExposed: TypeAlias = Callable[[Any], bool]
 
 def is_changeable(tensor: Any) -> bool:
     """torch lets nobody change a leaf that gets a gradient."""
-    return isinstance(tensor, Tensor) and not (tensor.is_leaf and tensor.requires_grad)
+    is_table = isinstance(tensor, Tensor) and tensor.is_floating_point()
+    return is_table and not (tensor.is_leaf and tensor.requires_grad)
 
 
 def shares_memory_with(inputs: Iterable[Any]) -> IsExposed:

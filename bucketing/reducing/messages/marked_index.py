@@ -7,17 +7,31 @@ tensor. No address tells which end an index is, since both share one.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from ..reducer import Reducer
 from ..trees import map_leaves
 from .recording import UnrecordableError, Use
-from .torch_rows import LazyTensor, answer, meaning_of, name_of_function, rows_of
+from .torch_rows import LazyTensor, Meaning, answer, meaning_of, name_of_function, rows_of
+from .views import Shape
 
-if TYPE_CHECKING:
-    from .layer_recording import LayerRecording
+
+class IndexRecording(Protocol):
+    """What follows the uses of a marked index. `LayerRecording` has these methods."""
+
+    num_edges: int
+    is_open: bool
+
+    def blank(self, shape: Shape, dtype: Any) -> Tensor: ...
+    def wrapped(self, value: object) -> Any: ...
+    def follow_index(self, meaning: Meaning, use: Use) -> Any: ...
+    def has_nodes(self, count: int, messages: Tensor, axis: int) -> bool: ...
+    def reduce(
+        self, wanted: list[Reducer], messages: Tensor, axis: int, num_nodes: int
+    ) -> list[Tensor]: ...
 
 
 class Mark:
@@ -25,7 +39,7 @@ class Mark:
     row of an `edge_index`."""
 
     def __init__(
-        self, recording: LayerRecording, ids: Tensor, end: str | tuple[str, str], axis: int = 0
+        self, recording: IndexRecording, ids: Tensor, end: str | tuple[str, str], axis: int = 0
     ) -> None:
         self.recording, self.ids, self.end, self.axis = recording, ids, end, axis
 

@@ -127,7 +127,7 @@ def torch_file(**options):
         ),
         (lambda: zipped("mimetype", "content.xml"), "workbook"),
         (lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "workbook"),
-        (lambda: zipped("edges.csv"), "zip archive: unpack it"),
+        (lambda: zipped("edges.csv", "nodes.csv"), "several files: unpack it"),
         (lambda: pickle.dumps(Trap()), "pickle.*numpy.save"),
         (lambda: pickle.dumps([Trap()], 0), "pickle.*numpy.save"),
         (torch_file, "PyTorch file.*numpy.save"),

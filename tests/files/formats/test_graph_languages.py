@@ -1,5 +1,6 @@
 """GraphML, GML and Pajek."""
 
+import json
 import sys
 
 import networkx as nx
@@ -76,3 +77,55 @@ def test_without_networkx(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "networkx", None)
     with pytest.raises(ImportError, match="Pajek needs NetworkX: pip install networkx"):
         read(VERTICES)
+
+
+@pytest.mark.parametrize("kind", [nx.DiGraph, nx.Graph, nx.MultiDiGraph, nx.MultiGraph])
+@pytest.mark.parametrize("language", ["GEXF", "links", "edges"])
+def test_gexf_and_node_link_json_as_networkx_writes_them(read, kind, language):
+    written = kind()
+    written.add_weighted_edges_from([("a", "b", 2), ("c", "b", 3), ("a", "b", 4), ("c", "c", 5)])
+    written.add_node("alone")
+    if language == "GEXF":
+        content = "\n".join(nx.generate_gexf(written))
+    else:
+        content = json.dumps(nx.node_link_data(written, edges=language))
+    graph = read(content, features="weight")
+    found = [
+        (*edge, weight)
+        for edge, (weight,) in zip(edges_of(graph), graph.edge_features, strict=True)
+    ]
+    assert sorted(found) == sorted(written.to_directed().edges(data="weight"))
+    assert graph.names.tolist() == list(written)
+
+
+@pytest.mark.parametrize("root", ['xmlns="http://gexf.net/1.3" version="1.3"', 'version="1.2"', ""])
+def test_gexf_of_any_version_with_gephis_omitted_weight(read, root):
+    content = (
+        f'<?xml version="1.0"?><gexf {root}><graph defaultedgetype="directed"><nodes>'
+        '<node id="1"/><node id="2"/></nodes><edges><edge source="1" target="2"/>'
+        '<edge source="2" target="1" weight="3"/></edges></graph></gexf>'
+    )
+    graph = read(content, features="weight")
+    assert (edges_of(graph), graph.edge_features.tolist()) == ([(1, 2), (2, 1)], [[1], [3]])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "link", "expected"),
+    [
+        ([{"name": "a"}, {"name": "b"}], (1, 0), [(1, 0)] * 2),
+        ([{"id": "a"}, {"id": "b"}], (1, 0), [("b", "a")] * 2),
+        ([{"id": "7"}, {"id": "1"}], (1, 7), [(1, 7)] * 2),
+        ([{"id": "a"}, {"id": "b"}], ("a", "c"), "the target of link 0 is 'c', which is no node"),
+        ([{"id": 1}, {"id": 2}], (0, 1), "the source of link 0 is 0"),
+        ([{"id": "a"}, {"id": "a"}], ("a", "a"), "two nodes have one id"),
+        (None, (0, 1), 'no list of "nodes"'),
+    ],
+)
+def test_the_ends_of_links(read, nodes, link, expected):
+    links = [{"source": link[0], "target": link[1], "key": 0}] * 2
+    content = json.dumps({"directed": True, "multigraph": False, "nodes": nodes, "links": links})
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            read(content)
+    else:
+        assert edges_of(read(content)) == expected
