@@ -1,7 +1,7 @@
 """`BucketAggregation`: any reduce function as an aggregation of PyG."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from ..arrays.protocols import Tree
 from ..arrays.untraced import outside_torch_compile
 from ..reducing.autodiff.torch_binding import TORCH_BINDING
 from ..reducing.messages.formula import Formula
+from ..reducing.messages.layer_recording import LayerRecording
 from ..reducing.messages.marked_index import Mark, mark_of, real, unmarked
 from ..reducing.messages.recording import Rows
 from ..reducing.messages.torch_rows import rows_of
@@ -35,7 +36,7 @@ def _as_gathered(x: Tensor, axis: int, mark: Mark | None) -> tuple[Tensor, dict[
     rows = rows_of(x)
     if mark is None or not isinstance(rows, Rows) or rows.axis != axis:
         return real(x).movedim(axis, 0), {}
-    recording, message = mark.recording, rows.current()
+    recording, message = cast("LayerRecording", mark.recording), rows.current()
     recording.note_fold(message, [])
     found = message.as_weighted_rows() if isinstance(message, Formula) else None
     if found is None or found[0].steps[0].operation != "source":
