@@ -52,7 +52,7 @@ def reads_a_graph(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        features = tuple(name for own in arguments["features"] for name in own.split(","))
+        features = tuple(name for listed in arguments["features"] for name in listed.split(","))
         arguments["features"] = features or None
         names = [field.name for field in dataclasses.fields(ReadOptions) if field.name in arguments]
         options = ReadOptions(**{name: arguments.pop(name) for name in names})

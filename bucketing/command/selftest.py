@@ -31,10 +31,10 @@ def check_backends() -> bool:
         except (ImportError, RuntimeError) as error:
             print(f"{backend:6} not available: {error}")
             continue
-        own = _run_samples(backend)
+        found = _run_samples(backend)
         others = {"the known example": list(map(np.array, EXAMPLE_RESULT))} | results
         wrong = [
-            name for name, theirs in others.items() if not all(map(np.array_equal, own, theirs))
+            name for name, theirs in others.items() if not all(map(np.array_equal, found, theirs))
         ]
         verdict = (
             f"FAILED, differs from {', '.join(wrong)}"
@@ -42,7 +42,7 @@ def check_backends() -> bool:
             else f"ok, agrees with {', '.join(others)}"
         )
         print(f"{backend:6} {verdict} ({time.perf_counter() - started:.1f} s)", flush=True)
-        results[backend], all_agree = own, all_agree and not wrong
+        results[backend], all_agree = found, all_agree and not wrong
     return all_agree
 
 

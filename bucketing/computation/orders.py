@@ -75,10 +75,10 @@ def level_of_each_node(graph: Graph) -> Ids:
     from bucketing_kernels.traversal import UNREACHED, node_levels
 
     src, dst = graph.positions()
-    own = node_levels(src, dst, len(graph.nodes))
-    if (is_stuck := own == UNREACHED).any():
+    numbers = node_levels(src, dst, len(graph.nodes))
+    if (is_stuck := numbers == UNREACHED).any():
         raise _cycle_error(graph, src, dst, is_stuck)
-    return own
+    return numbers
 
 
 def post_order(graph: Graph | OpGraph) -> Ids:

@@ -59,12 +59,12 @@ def to_dot(
     def quoted(text: str) -> str:
         return str(graphviz.quoting.quote(graphviz.escape(_plain(text))))
 
-    def attributes(own: Style, callback: Attributes | None, *subject: object) -> str:
+    def attributes(style: Style, callback: Attributes | None, *subject: object) -> str:
         if callback:
-            own = {**own, **dict(callback(*subject) or {})}
-        if not own:
+            style = {**style, **dict(callback(*subject) or {})}
+        if not style:
             return ""
-        return f" [{' '.join([f'{quoted(key)}={quoted(str(own[key]))}' for key in own])}]"
+        return f" [{' '.join([f'{quoted(key)}={quoted(str(style[key]))}' for key in style])}]"
 
     if isinstance(graph, OpGraph):
         nodes, edges = _operator_parts(graph, colour_by)
@@ -72,12 +72,12 @@ def to_dot(
         nodes, edges = _graph_parts(as_graph(graph), colour_by)
     # Nodes go by number, so that no name can be taken for a port or a keyword.
     body = [
-        f"\t{number}{attributes(own, node_attributes, subject)}\n"
-        for number, (subject, own) in enumerate(nodes)
+        f"\t{number}{attributes(style, node_attributes, subject)}\n"
+        for number, (subject, style) in enumerate(nodes)
     ]
     body += [
-        f"\t{tail} -> {head}{attributes(own, edge_attributes, *subject)}\n"
-        for tail, head, subject, own in edges
+        f"\t{tail} -> {head}{attributes(style, edge_attributes, *subject)}\n"
+        for tail, head, subject, style in edges
     ]
     font = {"fontname": "Helvetica"}
     return graphviz.Digraph(node_attr=font, edge_attr=font, body=body)
@@ -152,8 +152,8 @@ def _operator_parts(graph: OpGraph, colour_by: Colouring | None) -> Parts:
     edges: list[DrawnEdge] = []
     for at, operation in enumerate(operations):
         for name in operation.reads:
-            own = {} if name in operation.inputs else {"style": "dashed"}
-            edges.append((numbers[name], at, (graph.operands[name], operation), own))
+            dashes = {} if name in operation.inputs else {"style": "dashed"}
+            edges.append((numbers[name], at, (graph.operands[name], operation), dashes))
         for name in filter(None, operation.outputs):
             edges.append((at, numbers[name], (operation, graph.operands[name]), {}))
     return nodes, edges

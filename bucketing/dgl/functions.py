@@ -128,12 +128,14 @@ def apply_to_nodes(
 def _reduce_in_python(
     relation: Relation, sent: Sent, reduce: Callable[[NodeBatch], Features]
 ) -> Features:
-    def on_mailbox(mailbox: Features, own: tuple[Tensor, Features]) -> Features:
-        ids, data = own
+    def on_mailbox(mailbox: Features, receivers: tuple[Tensor, Features]) -> Features:
+        ids, data = receivers
         return _checked(reduce(NodeBatch(ids, relation.edge_type[2], data, mailbox)), "a reduce")
 
-    own = (relation.nodes, dict(relation.node_data))
-    results = sent.schedule.reduce(on_mailbox, sent.values, weights=sent.weights, node_data=own)
+    receivers = (relation.nodes, dict(relation.node_data))
+    results = sent.schedule.reduce(
+        on_mailbox, sent.values, weights=sent.weights, node_data=receivers
+    )
     return {name: relation.with_initial_rows(name, rows) for name, rows in results.items()}
 
 
@@ -240,7 +242,9 @@ def _from_sources(relation: Relation, message: BuiltIn) -> tuple[Tensor, Tensor 
 def _aligned(one: Tensor, other: Tensor) -> list[Tensor]:
     """DGL broadcasts the axes after the first."""
     axes = max(one.ndim, other.ndim)
-    return [own.reshape(len(own), *[1] * (axes - own.ndim), *own.shape[1:]) for own in (one, other)]
+    return [
+        rows.reshape(len(rows), *[1] * (axes - rows.ndim), *rows.shape[1:]) for rows in (one, other)
+    ]
 
 
 def _checked(result: Any, kind: str) -> Features:

@@ -93,7 +93,8 @@ def multi_update_all(
         if len(by_type) > 1 or cross_reducer == "stack":
             names = dict.fromkeys(name for _, results in by_type for name in results)
             merged = {
-                name: merge([own[name] for _, own in by_type if name in own]) for name in names
+                name: merge([fields[name] for _, fields in by_type if name in fields])
+                for name in names
             }
         if has_extremes:
             merged = {name: _without_infinities(rows) for name, rows in merged.items()}
@@ -145,19 +146,19 @@ def fused(graph: AnyGraph) -> Iterator[AnyGraph]:
     here, so DGL's own layers do too. It also takes a list of blocks, and gives back its argument.
     """
     graphs = list(graph) if isinstance(graph, (list, tuple)) else [graph]
-    for own in graphs:
-        if not hasattr(own, "update_all"):
-            raise TypeError(f"fused takes DGL graphs or blocks, got {type(own).__name__}")
+    for each in graphs:
+        if not hasattr(each, "update_all"):
+            raise TypeError(f"fused takes DGL graphs or blocks, got {type(each).__name__}")
     changed: list[tuple[AnyGraph, Any]] = [
-        (own, type(own)) for own in graphs if type(own).update_all is not update_all
+        (each, type(each)) for each in graphs if type(each).update_all is not update_all
     ]
     try:
-        for own, before in changed:
-            own.__class__ = _fused_class(before)
+        for each, before in changed:
+            each.__class__ = _fused_class(before)
         yield graph
     finally:
-        for own, before in changed:
-            own.__class__ = before
+        for each, before in changed:
+            each.__class__ = before
 
 
 @functools.cache
@@ -172,7 +173,9 @@ def _fused_class(base: type) -> type:
     def pickle_as_base(graph: AnyGraph, protocol: int) -> tuple[Any, ...]:
         return object.__new__, (base,), vars(graph)
 
-    methods = {own.__name__: own for own in (update_all, multi_update_all, pull, send_and_recv)}
+    methods = {
+        method.__name__: method for method in (update_all, multi_update_all, pull, send_and_recv)
+    }
     return type(
         base.__name__, (base,), methods | {"__copy__": copy, "__reduce_ex__": pickle_as_base}
     )

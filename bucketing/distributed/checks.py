@@ -31,16 +31,20 @@ def check_edges(
 ) -> None:
     """`pieces` has a list for each split."""
     files: dict[str, list[Piece]] = {}
-    for split, own in zip(splits, pieces, strict=True):
-        files.setdefault(split.name, []).extend(piece for piece in own if piece.kind == "edges")
-    rows = sum(piece.rows for own in files.values() for piece in own)
+    for split, of_split in zip(splits, pieces, strict=True):
+        files.setdefault(split.name, []).extend(
+            piece for piece in of_split if piece.kind == "edges"
+        )
+    rows = sum(piece.rows for of_file in files.values() for piece in of_file)
     _check_declared_edges({split.name: split.declared_edges for split in splits}, files)
     check_declared_nodes(len(declared.nodes or ()), rows, options)
-    _check_first_rows({own.name: own.outline for own in splits if own.outline}, files, options)
+    _check_first_rows(
+        {split.name: split.outline for split in splits if split.outline}, files, options
+    )
 
     sides = (declared.nodes, declared.src_nodes if declared.two_mode else declared.nodes)
-    for name, own in files.items():
-        for piece, (column, nodes) in itertools.product(own, enumerate(sides)):
+    for name, of_file in files.items():
+        for piece, (column, nodes) in itertools.product(of_file, enumerate(sides)):
             if nodes is not None and (ids := [x for x in piece.bounds[column] if x not in nodes]):
                 raise ValueError(
                     f"{name}: the id {ids[0]} is not among the declared nodes: correct it, or "
@@ -50,7 +54,7 @@ def check_edges(
 
 def _check_declared_edges(declared: dict[str, int], files: dict[str, list[Piece]]) -> None:
     """A count is that of its own file or, exactly, of that and the next files that have none."""
-    rows = {name: sum(piece.rows for piece in own) for name, own in files.items()}
+    rows = {name: sum(piece.rows for piece in of_file) for name, of_file in files.items()}
     later_rows = 0
     for name in reversed(files):
         if not declared[name]:
@@ -77,22 +81,22 @@ def _check_first_rows(
     outlines: dict[str, Outline], files: dict[str, list[Piece]], options: Options
 ) -> None:
     """The rules of one file in memory. Counts may be those of their own file, or of all files."""
-    pieces = [piece for own in files.values() for piece in own]
+    pieces = [piece for of_file in files.values() for piece in of_file]
     rows = sum(piece.rows for piece in pieces)
     zeros_and_ones = sum(piece.zeros_and_ones for piece in pieces)
     for name, outline in outlines.items():
-        if own := files[name]:
+        if of_file := files[name]:
             # Only the first file can speak for all, and a later one for itself.
-            is_first = own[0] is pieces[0]
-            highest = partial(_highest, own, options)
-            tally = Tally(sum(piece.rows for piece in own), highest, lambda: zeros_and_ones)
+            is_first = of_file[0] is pieces[0]
+            highest = partial(_highest, of_file, options)
+            tally = Tally(sum(piece.rows for piece in of_file), highest, lambda: zeros_and_ones)
             whole = tally._replace(rows=rows, highest=partial(_highest, pieces, options))
             with faults_of(name):
                 check_integer_rows(outline, options, tally)
                 if is_first:
                     check_integer_rows(dataclasses.replace(outline, titles=[]), options, whole)
 
-    unnamed = [name for name, own in outlines.items() if own.header is None and files[name]]
+    unnamed = [name for name, outline in outlines.items() if outline.header is None and files[name]]
     first_rows = {files[name][0].first_row for name in unnamed}
     if options.header is None and len(unnamed) > 1 and len(first_rows) == 1:
         with faults_of(unnamed[0]):

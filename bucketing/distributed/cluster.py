@@ -43,8 +43,8 @@ class Workers(NamedTuple):
         """`function(*call, *computed)` for each call, where Dask computes those of `lazy`."""
         # Dask would search every plain argument for its own collections.
         delayed = [
-            dask.delayed(_call)(dask.delayed((function, call), traverse=False), *own)
-            for call, own in zip(calls, lazy or [()] * len(calls), strict=True)
+            dask.delayed(_call)(dask.delayed((function, call), traverse=False), *arguments)
+            for call, arguments in zip(calls, lazy or [()] * len(calls), strict=True)
         ]
         futures = self.client.compute(delayed, retries=1)
         results = {}

@@ -65,7 +65,7 @@ def run(job: JobName, edges: PathName | DaskFrame, out: PathName, options: Optio
         )
         pieces = _stage(workers, context, found, declared, options)
         edge_count = sum(piece.rows for piece in pieces if piece.kind != "listed")
-        dtype = INT64 if edge_count > INT32_MAX or any(own.is_wide for own in pieces) else INT32
+        dtype = INT64 if edge_count > INT32_MAX or any(piece.is_wide for piece in pieces) else INT32
         shards = _partition(workers, context, pieces, numbers_edges=options.edge_ids is None)
         node_count, tables = _bucket(workers, context, shards, dtype)
         checksums = {name: _save_table(context, name, table) for name, table in tables.items()}
@@ -80,9 +80,11 @@ def _stage(
 ) -> list[Piece]:
     """In the order that numbers the edges."""
     calls = [(context, at, split.name, split.read) for at, split in enumerate(found.splits)]
-    by_split = workers.run("Reading", tasks.stage, calls, [own.arguments for own in found.splits])
+    by_split = workers.run(
+        "Reading", tasks.stage, calls, [split.arguments for split in found.splits]
+    )
     checks.check_edges(found.splits, by_split, declared, options)
-    pieces = [piece for own in by_split for piece in own]
+    pieces = [piece for of_split in by_split for piece in of_split]
     if nodes := declared.nodes:
         starts = range(0, len(nodes), context.rows)
         spans = [(context, start, nodes[start : start + context.rows]) for start in starts]

@@ -105,9 +105,9 @@ def _check_partition_keys(keys: list[str], columns: Columns | None, options: Rea
             )
 
 
-def _check_same_graph(own: Declarations, first: Declarations) -> None:
+def _check_same_graph(declared: Declarations, first: Declarations) -> None:
     silent = [Declarations(edges=first.edges, two_mode=sides) for sides in {False, first.two_mode}]
-    if dataclasses.replace(own, edges=first.edges) not in (first, *silent):
+    if dataclasses.replace(declared, edges=first.edges) not in (first, *silent):
         raise ValueError(f"it declares another graph than the first file: {USE_A_PATTERN}")
 
 
@@ -122,4 +122,6 @@ def frame_input(frame: DaskFrame, wanted: Wanted) -> Input:
 
     partitions = enumerate(frame.to_delayed())
     declared = Declarations().with_sides(wanted.options, header, ends)
-    return Input([Split(f"partition {at}", read, (own,)) for at, own in partitions], declared)
+    return Input(
+        [Split(f"partition {at}", read, (partition,)) for at, partition in partitions], declared
+    )

@@ -71,8 +71,8 @@ def _resolved(system: FileSystem, name: str) -> str:
 
 
 def _check_apart(system: FileSystem, out: str, inputs: list[str]) -> None:
-    own, *paths = (f"{_resolved(system, name)}/" for name in (out, *inputs))
-    if any(own.startswith(path) or path.startswith(own) for path in paths):
+    output, *paths = (f"{_resolved(system, name)}/" for name in (out, *inputs))
+    if any(output.startswith(path) or path.startswith(output) for path in paths):
         raise ValueError(
             f"{out} overlaps the input, which is never written to: choose another `out`"
         )

@@ -45,4 +45,6 @@ def _read_groups(
             file, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         for chunk in parquet.iter_batches(CHUNK_ROWS, groups, columns, use_threads=False):
-            yield tuple(integer_column(pa.chunked_array([chunk.column(own)])) for own in columns)
+            yield tuple(
+                integer_column(pa.chunked_array([chunk.column(position)])) for position in columns
+            )

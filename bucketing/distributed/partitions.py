@@ -37,10 +37,10 @@ def plan_shards(
     for part in range(len(starts) - 1):
         edges: list[Span] = []
         listed: list[Span] = []
-        for piece, own in zip(pieces, offsets, strict=True):
-            if own[part] < own[part + 1]:
+        for piece, bounds in zip(pieces, offsets, strict=True):
+            if bounds[part] < bounds[part + 1]:
                 spans = listed if piece.kind == "listed" else edges
-                spans.append(Span(piece.name, int(own[part]), int(own[part + 1])))
+                spans.append(Span(piece.name, int(bounds[part]), int(bounds[part + 1])))
         degree = sum(stop - start for _, start, stop in edges)
         if degree > rows and starts[part + 1] == starts[part] + 1:
             for at, portion in enumerate(_portions(edges, rows)):

@@ -115,25 +115,25 @@ def _outline_of_later_part(chunks: Chunks, wanted: Wanted, first: Columns) -> Ou
         return find_outline(chunks(0, None), options)
 
     if first.header and all(NUMBER.fullmatch(first.header[end]) for end in first.ends):
-        if (own := read_as(True)).header != first.header:
+        if (outline := read_as(True)).header != first.header:
             raise ValueError(
                 "the first file's header is numbers, so this one's first row may be a header or "
                 "an edge: put # before every header, and leave `header` out"
             )
-        return own
+        return outline
     for has_header in () if wanted.options.header is False else (None, True):
         with contextlib.suppress(ValueError):
-            own = read_as(has_header, (0, 1))
-            if own.header and (ends := first.ends_in(own.header, wanted.options)):
-                return dataclasses.replace(own, ends=ends)
-    own = read_as(False)
+            outline = read_as(has_header, (0, 1))
+            if outline.header and (ends := first.ends_in(outline.header, wanted.options)):
+                return dataclasses.replace(outline, ends=ends)
+    outline = read_as(False)
     if first.outline and first.outline.titles and not (titled := read_as(None)).header:
-        own = titled
-    if own.width != first.width:
+        outline = titled
+    if outline.width != first.width:
         raise ValueError(
-            f"it has {own.width} columns, the first file {first.width}: {USE_A_PATTERN}"
+            f"it has {outline.width} columns, the first file {first.width}: {USE_A_PATTERN}"
         )
-    return own
+    return outline
 
 
 def _chunks(part: Part, encoding: str | None, start: int, stop: int | None) -> Iterator[bytes]:
@@ -179,7 +179,7 @@ def _read_text(
 
     for index, chunk in enumerate(skip_lines(chunks(start, stop), skipped)):
         try:
-            parsed = [scan_chunk(chunk, own, False) for own in outlines]
+            parsed = [scan_chunk(chunk, each, False) for each in outlines]
             ends, *ids = map(_integers, parsed)
         except (MalformedChunkError, RowError) as error:
             raise ValueError(faults.describe(error, lines_of(index), outline)) from None
@@ -192,7 +192,7 @@ def _read_text(
             except ValueError:  # Again, with the line's true number.
                 check(Line(next(lines_of(index)).number + number, text))
                 raise
-        yield ends + tuple(own[0] for own in ids)
+        yield ends + tuple(pair[0] for pair in ids)
 
 
 def _integers(parsed: Parsed) -> IdColumns:

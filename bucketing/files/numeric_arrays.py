@@ -55,7 +55,9 @@ def array_reading(array: Rows, options: ReadOptions) -> Reading:
         (src, dst, names), _ = table_ends({"src": src, "dst": dst}, None, None)
     elif not np.can_cast(array.dtype, np.int64):
         src, dst = whole_numbers(src), whole_numbers(dst)
-    kept = [find_column("features", own, None, len(columns)) for own in options.feature_columns]
+    kept = [
+        find_column("features", choice, None, len(columns)) for choice in options.feature_columns
+    ]
     features = np.array(columns[kept].T, order="C") if kept else None
     reading = Declarations().with_sides(options).reading(src, dst, names, options, features)
     return reading._replace(has_unread_values=len(columns) > 2)

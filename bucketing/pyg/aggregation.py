@@ -100,7 +100,7 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
             x = x.narrow(dim, int(ptr[0]), len(index))
             if edge_data is not None:
                 edge_data = map_leaves(
-                    lambda own: own.narrow(0, int(ptr[0]), len(index)), edge_data
+                    lambda rows: rows.narrow(0, int(ptr[0]), len(index)), edge_data
                 )
         axis, chosen = dim % x.ndim, self._schedule_for(index, dim_size, schedule)
         data = map_arrays(real, {"edge_data": edge_data, "node_data": node_data})
@@ -163,9 +163,9 @@ class BucketAggregation(Aggregation):  # type: ignore[misc]
     def _apply(self, fn: Callable[[Tensor], Tensor], *more: Any, **options: Any) -> Self:
         """What `to`, `cuda` and `cpu` call. It tells where tensors go by moving one."""
         if self.schedule is not None:
-            own: Any = self.schedule._structure.any_array
+            ids: Any = self.schedule._structure.any_array
             before = torch.empty(
-                0, dtype=torch.int32, device=own.device if torch.is_tensor(own) else "cpu"
+                0, dtype=torch.int32, device=ids.device if torch.is_tensor(ids) else "cpu"
             )
             if (after := fn(before)).device != before.device:
                 self.schedule = self.schedule.to(after)

@@ -160,7 +160,7 @@ def _quantile_recipe(part: aggr.Aggregation, index: Tensor, num_nodes: int) -> R
     ]
 
     def finish(axis: int, *results: Tensor) -> Tensor:
-        shape = [-1 if own == axis else 1 for own in range(results[0].ndim)]
+        shape = [-1 if at == axis else 1 for at in range(results[0].ndim)]
         outs = list(results)
         if len(sides) == 2 or part.fill_value != 0:
             degrees = (

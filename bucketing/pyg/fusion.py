@@ -23,6 +23,7 @@ from ..reducing.messages.exposed import is_changeable, shares_memory_with
 from ..reducing.messages.first_try import FirstTry, unguarded
 from ..reducing.messages.marked_index import mark_of, real
 from ..reducing.messages.recording import is_worth_a_second_try
+from ..reducing.old_pickles import OldFusionMethods
 from ..reducing.reducer import Reducer
 from ..reducing.schedule import Schedule
 from ..reducing.trees import flattened
@@ -81,7 +82,7 @@ def _fusion_of(layer: MessagePassing) -> Fusion | None:
     return owner if isinstance(owner, Fusion) else None
 
 
-class Fusion:
+class Fusion(OldFusionMethods):
     """What `fuse` attaches to one layer."""
 
     __module__ = "bucketing.pyg"
@@ -141,8 +142,6 @@ class Fusion:
     def _hook_and_call(self, name: str) -> object:
         self.hook()
         return getattr(type(self.layer), name)(self.layer)
-
-    refuse_scripting = prepare_scripting  # The pickles of 0.3.0 name it.
 
     def before_forward(self, layer: MessagePassing, inputs: object) -> None:
         if layer is not self.layer:
@@ -279,8 +278,8 @@ class Fusion:
             index is None
             or dim_size is None
             or index.ndim != 1
-            or x.shape[dim] != index.shape[0]
             or _needs_torchs_operators()
+            or x.shape[dim] != index.shape[0]
             or not are_floats(x)
             or equivalents.why_not(aggregation) is not None
             or not equivalents.keeps_type(aggregation, x)
@@ -298,10 +297,6 @@ class Fusion:
             return [each.movedim(0, axis).contiguous() for each in results] if axis else results
 
         return equivalents.aggregate(aggregation, ids, dim_size, axis, reduce)
-
-    def attend(self, *arguments: Any, **inputs: Any) -> Any:
-        """Older pickles hold this in place of `edge_update`, until their first call."""
-        return type(self.layer).edge_update(self.layer, *arguments, **inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": PICKLE_VERSION, "layer": self.layer, "aggregation": self.aggregation}

@@ -21,7 +21,7 @@ from .kernel_calls import (
     out_of_range,
 )
 from .mailboxes import check_fits, padded_mailboxes
-from .moving import array_on, beside
+from .moving import array_on, to_device_of
 from .operations import operations_for
 from .structure import Parts, Shape, Structure
 
@@ -132,7 +132,7 @@ def index_of_slots(nodes: Any, edges: Any) -> Any:
 def with_gather(structure: Structure, given: IdArray, num_sources: int | None) -> Structure:
     ids = ids_in_own_library("src", given)
     if is_jax(ids) and not is_jax(structure.any_array):  # It may be traced.
-        structure = beside(structure, array_on(imported.jax.devices()[0]))
+        structure = to_device_of(structure, array_on(imported.jax.devices()[0]))
     like, shape = structure.any_array, structure.shape
     operations = operations_for(like, "the schedule")
     structure.edge_count.check("src", ids)

@@ -20,6 +20,8 @@ from ..computation.operators import OpGraph
 from ..computation.orders import CycleError, as_graph, level_of_each_node, levels
 from ..engine import degree_bucketing
 from ..graph import Graph
+from .old_pickles import Routes as Routes
+from .old_pickles import level_schedule_state
 from .operations import operations_for
 
 Graphs = Graph | OpGraph | Iterable[Graph | OpGraph]
@@ -27,7 +29,7 @@ Graphs = Graph | OpGraph | Iterable[Graph | OpGraph]
 PICKLE_VERSION = 1
 
 
-class Routes(NamedTuple, Generic[ArrayT]):
+class LevelRoutes(NamedTuple, Generic[ArrayT]):
     """Each array goes level after level."""
 
     order: ArrayT
@@ -40,8 +42,6 @@ class Routes(NamedTuple, Generic[ArrayT]):
     """With the next two, each level's `Layout` over the messages that it was handed."""
     edges: ArrayT
     starts: ArrayT
-    lengths: ArrayT | None = None
-    """Only in the pickles of 0.2.0."""
 
 
 class LevelSchedule:
@@ -75,7 +75,7 @@ class LevelSchedule:
         sent = _sorted_by(sender, _sorted_by(receiver, np.arange(len(src))))
         received = _sorted_by(receiver, sent)
         dtype, ends = index_dtype(max(len(level), len(src))), slots[1:] - first_slot[node_levels]
-        self._routes: Routes[Ids] = Routes(
+        self._routes: LevelRoutes[Ids] = LevelRoutes(
             order=order,
             places=places,
             outgoing=(places[src] - first_node[sender])[sent],
@@ -85,24 +85,24 @@ class LevelSchedule:
         )
         self._blocks = _runs(node_levels, lengths, count)
         self._deliveries = _runs(sender[sent], receiver[sent], count)
-        self._uploaded: dict[str, Routes[Any]] = {}
+        self._uploaded: dict[str, LevelRoutes[Any]] = {}
 
     @property
     def num_nodes(self) -> int:
         """Of all graphs together."""
         return len(self._routes.order)
 
-    def _routes_beside(self, like: Any) -> Routes[Array]:
+    def _routes_on_device_of(self, like: Any) -> LevelRoutes[Array]:
         """Each device gets them once."""
         if is_jax(like) or isinstance(like, np.ndarray):
-            return Routes(*self._routes)
+            return LevelRoutes(*self._routes)
         if operations_for(like, "node_data").binding().is_tracing(like):
-            return Routes(*restore(list(self._routes[:-1]), like))
+            return LevelRoutes(*restore(list(self._routes), like))
         if (place := repr(like.device)) not in self._uploaded:
             # What inference mode makes, training cannot use.
             mode = imported.torch.inference_mode(False) if is_torch(like) else None
             with mode or contextlib.nullcontext():
-                self._uploaded[place] = Routes(*restore(list(self._routes[:-1]), like))
+                self._uploaded[place] = LevelRoutes(*restore(list(self._routes), like))
         return self._uploaded[place]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,22 +110,10 @@ class LevelSchedule:
         return {"version": PICKLE_VERSION, "num_nodes": self.num_nodes} | ends
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version", 0) > PICKLE_VERSION:
+        state = state if "version" in state else level_schedule_state(state)
+        if state["version"] > PICKLE_VERSION:
             raise ValueError("a later release of bucketing pickled this schedule: upgrade")
-        src, dst = (state["src"], state["dst"]) if "version" in state else _released_edges(state)
-        LevelSchedule.__init__(self, Graph(src, dst, state["num_nodes"]))
-
-
-def _released_edges(state: dict[str, Any]) -> tuple[Ids, Ids]:
-    """The edges of a pickle of 0.2.0, which held the routes. Each node's keep their order."""
-    routes, first_node = state["routes"], np.cumsum([0, *state["sizes"]])
-    runs = [(sender, *run) for sender, own in enumerate(state["deliveries"]) for run in own]
-    senders, receivers, counts = np.array(runs, np.int64).reshape(-1, 3).T
-    sources = routes.order[first_node[senders].repeat(counts) + routes.outgoing]
-    receivers = receivers.repeat(counts)
-    arrival = receivers.argsort(kind="stable")
-    first_slot = np.searchsorted(receivers[arrival], receivers[arrival])
-    return sources[arrival][first_slot + routes.edges], routes.order.repeat(routes.lengths)
+        LevelSchedule.__init__(self, Graph(state["src"], state["dst"], state["num_nodes"]))
 
 
 def _own_cycle(graphs: list[Graph]) -> CycleError | None:

@@ -50,11 +50,11 @@ def padded_mailboxes(
     nodes, edges, lengths, first = [], [], [], 0
     for block, count in zip(blocks, counts, strict=True):
         check_fits(f"nodes in the bucket of degree {block.degree:,}", count, block.nodes)
-        own, spare = starts[first : first + count + 1], block.nodes - count
-        degrees = own[1:] - own[:-1]
+        bounds, spare = starts[first : first + count + 1], block.nodes - count
+        degrees = bounds[1:] - bounds[:-1]
         columns = xp.arange(block.degree, dtype=starts.dtype, device=place)
         is_real = columns < degrees[:, None]
-        messages = all_edges[(own[:-1, None] + columns) * is_real]
+        messages = all_edges[(bounds[:-1, None] + columns) * is_real]
         no_slots = xp.full(spare * block.degree, PADDING, dtype=starts.dtype, device=place)
         edges += [xp.where(is_real, messages, PADDING).reshape(-1), no_slots]
         nodes += [all_nodes[first : first + count], no_slots[:spare]]

@@ -22,7 +22,7 @@ def moved(structure: Structure, move: Callable[[Any], Array], **shape: Any) -> S
     return structure.changed(map_arrays(move, structure.parts), **shape)
 
 
-def beside(structure: Structure, like: Any, non_blocking: bool = False) -> Structure:
+def to_device_of(structure: Structure, like: Any, non_blocking: bool = False) -> Structure:
     """In the library and on the device of `like`."""
     if is_torch(like) and is_torch(structure.any_array):
         if like.device == structure.any_array.device:  # type: ignore[attr-defined]
@@ -36,8 +36,8 @@ def beside(structure: Structure, like: Any, non_blocking: bool = False) -> Struc
 
     def move(ids: Array) -> Array:
         on_host = np.array(to_host(ids)) if is_jax(ids) else to_host(ids)
-        own: Array = restore([on_host.astype(np.int32) if narrows else on_host], like)[0]
-        return own
+        moved_ids: Array = restore([on_host.astype(np.int32) if narrows else on_host], like)[0]
+        return moved_ids
 
     return moved(structure, move, id_type="int32" if narrows else shape.id_type)
 

@@ -66,8 +66,8 @@ class Operations:
 
     def take(self, array: Array, rows: Array) -> Array:
         # np.take would first copy the whole of a strided array.
-        own: Any = array
-        return own.take(rows, axis=0) if own.flags.c_contiguous else own[rows]
+        table: Any = array
+        return table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
 
     def take_unchecked(self, array: Array, rows: Array) -> Array:
         """For rows that could not be checked on the host. A bad one must not give a good value."""
@@ -238,10 +238,10 @@ def operations_for(array: object, name: str) -> Operations:
 
 def common_operations(named: list[tuple[str, Array]]) -> Operations:
     first, *others = (operations_for(array, name) for name, array in named)
-    for (name, _), own in zip(named[1:], others, strict=True):
-        if own is not first:
+    for (name, _), other in zip(named[1:], others, strict=True):
+        if other is not first:
             raise TypeError(
-                f"{name} is in {own.library}, but {named[0][0]} is in {first.library}: "
+                f"{name} is in {other.library}, but {named[0][0]} is in {first.library}: "
                 "keep all arrays in one library"
             )
     return first

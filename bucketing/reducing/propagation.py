@@ -8,7 +8,7 @@ from ..arrays.protocols import Array
 from ..arrays.untraced import outside_torch_compile
 from .blocks import Block
 from .kernel_calls import IndexArrays
-from .levels import Graphs, LevelSchedule, Routes
+from .levels import Graphs, LevelRoutes, LevelSchedule
 from .operations import Operations, common_operations
 from .schedule import Schedule
 from .structure import Parts, Shape, Structure
@@ -50,7 +50,7 @@ def _run_levels(
     reduce_with_data: bool,
 ) -> Any:
     operations, like = common_operations(list(named.items())), next(iter(named.values()))
-    routes = plan._routes_beside(like)
+    routes = plan._routes_on_device_of(like)
     data_by_level = [
         operations.split(operations.take(array, routes.order), plan._sizes)
         for array in named.values()
@@ -62,15 +62,17 @@ def _run_levels(
     node = slot = sent = 0
     for level, size in enumerate(plan._sizes):
         data = rebuild(node_data, (parts[level] for parts in data_by_level))
-        own = data if reduce_with_data else None
+        reduced_data = data if reduce_with_data else None
         if level == 0:
-            state = first = update_fn(data, _leaf_values(reduce_fn, data, own, empty, operations))
+            state = first = update_fn(
+                data, _leaf_values(reduce_fn, data, reduced_data, empty, operations)
+            )
         else:
             schedule = _one_level(
                 routes, plan._blocks[level], level, slice(node, node + size), slot
             )
             messages = rebuild(first, map(operations.join, zip(*inboxes.pop(level), strict=True)))
-            state = update_fn(data, schedule.reduce(reduce_fn, messages, node_data=own))
+            state = update_fn(data, schedule.reduce(reduce_fn, messages, node_data=reduced_data))
             slot += schedule.edge_capacity
         states.append(_state_arrays(state, first, level, size))
         common_operations([("node_data", like), ("the state", states[-1][0])])
@@ -79,7 +81,7 @@ def _run_levels(
         if plan._deliveries[level]:
             receivers, counts = zip(*plan._deliveries[level], strict=True)
             rows, sent = routes.outgoing[sent : sent + sum(counts)], sent + sum(counts)
-            parts = [operations.split(operations.take(own, rows), counts) for own in states[-1]]
+            parts = [operations.split(operations.take(array, rows), counts) for array in states[-1]]
             for receiver, delivery in zip(receivers, zip(*parts, strict=True), strict=True):
                 inboxes.setdefault(receiver, []).append(delivery)
     joined = map(operations.join, zip(*states, strict=True))
@@ -87,7 +89,7 @@ def _run_levels(
 
 
 def _one_level(
-    routes: Routes[Array], runs: list[tuple[int, int]], level: int, rows: slice, slot: int
+    routes: LevelRoutes[Array], runs: list[tuple[int, int]], level: int, rows: slice, slot: int
 ) -> Schedule:
     blocks = tuple(Block(*run) for run in runs)
     count = sum(block.slots for block in blocks)
@@ -110,19 +112,21 @@ def _checked_rows(tree: Any, name: str, count: int, where: str = "") -> dict[str
 
 def _state_arrays(state: Any, first: Any, level: int, count: int) -> list[Array]:
     named = _checked_rows(state, "state", count, f" at level {level}")
-    own, expected = (
+    shapes, expected = (
         {name: tuple(array.shape[1:]) for name, array in arrays}
         for arrays in (named.items(), leaves(first, "state"))
     )
-    if own != expected:
+    if shapes != expected:
         raise ValueError(
-            f"the rows at level {level} have the shapes {own}, but at level 0 {expected}: "
+            f"the rows at level {level} have the shapes {shapes}, but at level 0 {expected}: "
             "return the same arrays at every level, and check `empty`"
         )
     return [named[name] for name in expected]
 
 
-def _leaf_values(reduce_fn: Any, data: Any, own: Any, empty: Any, operations: Operations) -> Any:
+def _leaf_values(
+    reduce_fn: Any, data: Any, node_data: Any, empty: Any, operations: Operations
+) -> Any:
     like = flattened(data)[0]
     if empty is not None and (hasattr(empty, "shape") or not isinstance(empty, int | float)):
         for name, row in leaves(empty, "empty"):
@@ -133,7 +137,7 @@ def _leaf_values(reduce_fn: Any, data: Any, own: Any, empty: Any, operations: Op
     schedule = Schedule([], len(like)) if is_jax(like) else Schedule([], len(like)).to(like)
     try:
         nothing = map_leaves(lambda array: array[:0], data)
-        return schedule.reduce(reduce_fn, nothing, node_data=own, fill=empty or 0)
+        return schedule.reduce(reduce_fn, nothing, node_data=node_data, fill=empty or 0)
     except Exception as error:
         error.add_note(
             "reduce_fn was called on a mailbox of no nodes, shaped like node_data, to learn its "

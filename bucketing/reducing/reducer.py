@@ -15,6 +15,7 @@ from bucketing_kernels.reducers.contract import Statistic
 
 from ..arrays.libraries import on_device_of
 from ..arrays.protocols import Array, ArrayT, Tree
+from . import old_pickles
 from .autodiff.binding import UserLoop
 from .call_inputs import Inputs
 from .connection import Connection, on_mailbox
@@ -101,8 +102,8 @@ class Reducer:
         if "<" not in name and isinstance(found := pkgutil.resolve_name(name), Reducer):
             # The function's own name now stands for a reducer, so pickle cannot find it there.
             function = name if found.function is function else function
-        own = {"function": function, "gradient": self._gradient(), "arguments": self.arguments}
-        return {"version": PICKLE_VERSION} | own
+        state = {"function": function, "gradient": self._gradient(), "arguments": self.arguments}
+        return {"version": PICKLE_VERSION} | state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > PICKLE_VERSION:
@@ -233,10 +234,4 @@ def _checked_arguments(arguments: tuple[Any, ...]) -> tuple[float, ...]:
     return arguments
 
 
-def _restore(module: str, name: str, arguments: tuple[float, ...]) -> Reducer:
-    """What the pickles of 0.2.0 call. There, `quantile(q)` was `_quantile` with an argument."""
-    if module == "bucketing.reducers":
-        shipped = pkgutil.resolve_name(f"{module}:{name.removeprefix('_')}")
-        return cast(Reducer, shipped(*arguments) if arguments else shipped)
-    found = pkgutil.resolve_name(f"{module}:{name}")
-    return (found if isinstance(found, Reducer) else Reducer(found)).with_arguments(*arguments)
+_restore = old_pickles.restore_reducer

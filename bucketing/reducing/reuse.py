@@ -28,20 +28,20 @@ def check_schedule(schedule: Schedule, index: torch.Tensor | None, num_nodes: in
     if index is None:
         return
     is_recorded = torch.compiler.is_compiling() or TORCH_BINDING.is_tracing(index)
-    own = _own_index(schedule) if is_recorded else _remembered_index(schedule)
-    if index.shape[0] != own.shape[0]:
+    known = _own_index(schedule) if is_recorded else _remembered_index(schedule)
+    if index.shape[0] != known.shape[0]:
         if index.shape[0] != schedule.edge_capacity:
             raise ValueError(
-                f"the schedule has {len(own):,} edges, but the graph {len(index):,}: {REMEDY}"
+                f"the schedule has {len(known):,} edges, but the graph {len(index):,}: {REMEDY}"
             )
-        index = index[: own.shape[0]]
-    if own.shape[0] == 0:
+        index = index[: known.shape[0]]
+    if known.shape[0] == 0:
         return
-    if own.device != index.device:
+    if known.device != index.device:
         raise ValueError(
-            f"the schedule is on {own.device}, but the graph on {index.device}: call schedule.to"
+            f"the schedule is on {known.device}, but the graph on {index.device}: call schedule.to"
         )
-    differs = own != index
+    differs = known != index
     if torch.jit.is_tracing():
         _scripted_check()(differs)
     elif index.is_cuda or is_recorded:  # Reading the answer would mean waiting.
@@ -49,7 +49,7 @@ def check_schedule(schedule: Schedule, index: torch.Tensor | None, num_nodes: in
     elif differs.any():
         edge = int(differs.byte().argmax())
         raise ValueError(
-            f"edge {edge:,} goes to node {index[edge]}, but in the schedule to node {own[edge]}: "
+            f"edge {edge:,} goes to node {index[edge]}, but in the schedule to node {known[edge]}: "
             + REMEDY
         )
 

@@ -76,7 +76,9 @@ class MailboxRun:
             if lengths is not None:
                 arguments.append(lengths_by_block[at])
             if inputs.node_data is not None:
-                arguments.append(rebuild(inputs.node_data, (own[at] for own in node_rows_by_block)))
+                arguments.append(
+                    rebuild(inputs.node_data, (by_block[at] for by_block in node_rows_by_block))
+                )
             if inputs.edge_data is not None:
                 arguments.append(_mailbox(inputs.edge_data, edge_rows_by_block, at, block))
             yield block, arguments
@@ -89,11 +91,13 @@ class MailboxRun:
         if is_real is not None:
             rows = rows * is_real
             if not len(arrays[0] if through is None else through):  # Only padding, and no row 0.
-                return [operations.spread([own[:0]], rows[:0], len(rows), 0) for own in arrays]
+                return [operations.spread([array[:0]], rows[:0], len(rows), 0) for array in arrays]
         if through is not None:
             rows, take = take(through, rows), operations.take_unchecked
         taken = [take(array, rows) for array in arrays]
-        return taken if is_real is None else [operations.keep_rows(own, is_real) for own in taken]
+        return (
+            taken if is_real is None else [operations.keep_rows(array, is_real) for array in taken]
+        )
 
     def _collect(self, function: Callable[..., Any], per_edge: bool, count: int, fill: Any) -> Any:
         """The function's results as `count` rows, in the order of the edges or of the nodes."""
@@ -114,13 +118,13 @@ class MailboxRun:
                     f"earlier {', '.join(results)}: return the same arrays for every degree"
                 )
             for name, array in named.items():
-                own = results.setdefault(name, [])
-                self._check(name, array, block, leading, own[0].shape[1:] if own else None)
+                parts = results.setdefault(name, [])
+                self._check(name, array, block, leading, parts[0].shape[1:] if parts else None)
                 if per_edge:
                     array = array.reshape((block.slots, *array.shape[2:]))
                 elif len(batches) > 1:  # A view, such as mailbox[:, -1], keeps its whole batch.
                     array = self.operations.copy(array)
-                own.append(array)
+                parts.append(array)
 
         rows = self.mailboxes.edges if per_edge else self.mailboxes.nodes
         if not self.is_padded:
@@ -162,4 +166,4 @@ def _arrays(tree: Tree | None) -> list[Array]:
 
 def _mailbox(tree: Tree, by_block: list[Sequence[Array]], at: int, block: Block) -> Any:
     shape = (block.nodes, block.degree)
-    return rebuild(tree, (own[at].reshape((*shape, *own[at].shape[1:])) for own in by_block))
+    return rebuild(tree, (parts[at].reshape((*shape, *parts[at].shape[1:])) for parts in by_block))

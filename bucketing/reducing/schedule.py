@@ -132,8 +132,8 @@ class Schedule:
                 for ids in structure.mailboxes()[:2]
             )
         for block in structure.blocks()[: len(self)]:
-            own = edges[slot : slot + block.slots].reshape(block.nodes, block.degree)
-            yield Bucket(block.degree, nodes[node : node + block.nodes], own)
+            slots = edges[slot : slot + block.slots].reshape(block.nodes, block.degree)
+            yield Bucket(block.degree, nodes[node : node + block.nodes], slots)
             node, slot = node + block.nodes, slot + block.slots
 
     def __repr__(self) -> str:
@@ -279,10 +279,10 @@ class Schedule:
         has_message: bool,
     ) -> Inputs:
         structure = self._structure
-        own, num_sources = structure.parts.gather, structure.shape.num_sources
-        if own is not None and gather is not None:
+        held, num_sources = structure.parts.gather, structure.shape.num_sources
+        if held is not None and gather is not None:
             raise TypeError("this schedule has its gather already: leave gather out")
-        gather = gather if own is None else structure.gather_for(weights, edge_data)
+        gather = gather if held is None else structure.gather_for(weights, edge_data)
         count, num_nodes = structure.edge_count, self.num_nodes
         inputs = check_inputs(
             count, num_nodes, values, gather, weights, node_data, edge_data, has_message
@@ -310,7 +310,9 @@ class Schedule:
 
         The number of nodes stays if all have the same. Raises `ValueError` if there are none.
         """
-        return capacity_for((own.num_nodes, own._structure.buckets()) for own in schedules)
+        return capacity_for(
+            (schedule.num_nodes, schedule._structure.buckets()) for schedule in schedules
+        )
 
     @outside_torch_compile
     def padded(
@@ -351,7 +353,7 @@ class Schedule:
         if target is None or type(target).__name__ == "dtype":  # As in model.to(torch.float16).
             return self
         like = target if hasattr(target, "shape") else moving.array_on(target)
-        structure = moving.beside(self._structure, like, non_blocking)
+        structure = moving.to_device_of(self._structure, like, non_blocking)
         return self if structure is self._structure else self._of(structure)
 
     def cpu(self) -> Schedule:

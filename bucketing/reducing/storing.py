@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays.imported import imported
-from ..arrays.libraries import is_jax, restore, to_host
+from ..arrays.libraries import is_jax, to_host
 from ..arrays.protocols import Array
-from . import building
-from .blocks import Block, Capacity, next_power_of_two
-from .moving import beside
+from . import building, old_pickles
+from .blocks import Block, Capacity
+from .moving import to_device_of
 from .operations import operations_for
 from .structure import Parts, Structure, extended
 from .trees import map_arrays
@@ -42,7 +42,7 @@ def pickled_state(structure: Structure) -> dict[str, Any]:
 
 def unpickled(state: Any) -> Structure:
     if isinstance(state, tuple):
-        state = _migrated(*state)
+        state = old_pickles.schedule_state(*state)
     if state["version"] > PICKLE_VERSION:
         raise ValueError("a later release of bucketing pickled this schedule: upgrade")
     # On the host, where a damaged index is an error and not a device assertion.
@@ -54,26 +54,7 @@ def unpickled(state: Any) -> Structure:
         blocks = tuple(Block(*block) for block in state["padded_blocks"])
         capacity = Capacity(num_nodes, state["edge_capacity"], blocks)
         structure = building.padded(structure, capacity, state["is_rounded"])
-    return beside(structure, index)
-
-
-def _migrated(layout: Any, shape: Any, _num_edges: int | None) -> dict[str, Any]:
-    """From the state of 0.2.0, whose layout had -1 for padding."""
-    old = vars(shape)
-    blocks, capacity = old["blocks"], old["edge_capacity"]
-    widths = np.repeat([block.degree for block in blocks], [block.nodes for block in blocks])
-    nodes, edges = np.repeat(to_host(layout.nodes), widths), to_host(layout.edges)
-    index = building.index_of_slots(nodes[edges >= 0], edges[edges >= 0])
-    return {
-        "version": 1,
-        "index": restore([index], layout.nodes)[0],
-        "num_nodes": old["num_nodes"],
-        "max_messages": old["max_messages"],
-        "padded_blocks": blocks if old["is_padded"] else None,
-        "edge_capacity": capacity,
-        "is_rounded": old["is_padded"] and capacity == next_power_of_two(capacity),
-        "gather": None,
-    }
+    return to_device_of(structure, index)
 
 
 def flatten(structure: Structure) -> tuple[tuple[Any, ...], Hashable]:

@@ -69,8 +69,8 @@ class Structure:
         return index_arrays.edges if index_arrays is not None else _present(index)
 
     def changed(self, parts: Parts, **shape: Any) -> Structure:
-        own = dataclasses.replace(self.shape, **shape) if shape else self.shape
-        return Structure(parts, own, self.edge_count.edges, self.exact_blocks, self.is_traced)
+        changed = dataclasses.replace(self.shape, **shape) if shape else self.shape
+        return Structure(parts, changed, self.edge_count.edges, self.exact_blocks, self.is_traced)
 
     def index(self) -> Array:
         """Each edge's node. The edges of padding are in it only if their number is not known."""

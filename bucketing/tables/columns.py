@@ -111,7 +111,7 @@ def is_name(choice: ColumnChoice) -> bool:
 
 def find_name(name: str, header: Sequence[str]) -> int | None:
     for spelling in (str, _plain):
-        matches = [at for at, own in enumerate(header) if spelling(own) == spelling(name)]
+        matches = [at for at, column in enumerate(header) if spelling(column) == spelling(name)]
         if len(matches) == 1:
             return matches[0]
     return None

@@ -35,7 +35,7 @@ def feature_rows(columns: Sequence[pa.Array]) -> NDArray[np.generic]:
         except RowError:
             if 2 * np.count_nonzero(_look_numeric(column)) > len(column):
                 raise
-            return np.column_stack([_texts(own) for own in columns])
+            return np.column_stack([_texts(column) for column in columns])
     return stack_numbers(numbers)
 
 

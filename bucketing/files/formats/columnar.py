@@ -79,7 +79,9 @@ def table_reading(
 ) -> Reading:
     """`select` loads some columns by name."""
     header, ends, declared = describe(schema, options)
-    kept = [find_column("features", own, header, len(header)) for own in options.feature_columns]
+    kept = [
+        find_column("features", choice, header, len(header)) for choice in options.feature_columns
+    ]
     if not kept and FEATURES in header and pa.types.is_fixed_size_list(schema.field(FEATURES).type):
         kept = [header.index(FEATURES)]
     wanted = [header[at] for at in (*ends, *kept)]

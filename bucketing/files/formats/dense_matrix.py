@@ -250,7 +250,7 @@ def _with_labels(
         return _label_nodes(by_source.reversed(), column_labels)
     if row_labels and column_labels and row_labels != column_labels:
         row_of = {label: row for row, label in enumerate(row_labels)}
-        graph = graph.replace(dst=np.array([row_of[own] for own in column_labels])[graph.dst])
+        graph = graph.replace(dst=np.array([row_of[label] for label in column_labels])[graph.dst])
     return _label_nodes(graph, row_labels or column_labels)
 
 

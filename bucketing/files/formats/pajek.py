@@ -53,10 +53,10 @@ def read_pajek(file: InputFile, options: ReadOptions) -> Reading:
         parts.append(part)
     whole = parts[0]
     if len(parts) > 1:
-        whole = networkx.MultiDiGraph(whole) if any(own.is_directed() for own in parts) else whole
+        whole = networkx.MultiDiGraph(whole) if any(part.is_directed() for part in parts) else whole
         for part in parts[1:]:
-            own = part.to_directed() if whole.is_directed() else part
-            whole.add_edges_from(own.edges(data=True))
+            added = part.to_directed() if whole.is_directed() else part
+            whole.add_edges_from(added.edges(data=True))
     for _, data in whole.nodes(data=True):
         del data["id"]
     return networkx_reading(whole, list(whole), options)

@@ -53,9 +53,9 @@ class LazyArray:
         for at, shard in zip(segments.tolist(), numbers.tolist(), strict=True):
             by_shard.setdefault(shard, []).append(at)
         out = np.empty(stop - start, self.dtype)
-        for shard, own in by_shard.items():
-            spans = [range(clipped[at] - start, clipped[at + 1] - start) for at in own]
-            first = int(self._firsts[own[0]] + clipped[own[0]] - self._bounds[own[0]])
+        for shard, runs in by_shard.items():
+            spans = [range(clipped[at] - start, clipped[at + 1] - start) for at in runs]
+            first = int(self._firsts[runs[0]] + clipped[runs[0]] - self._bounds[runs[0]])
             rows = self._shards.read(shard, first, first + sum(map(len, spans)))
             for span in spans:
                 out[span.start : span.stop] = rows[: len(span)]

@@ -95,9 +95,9 @@ def check_integer_rows(outline: Outline, options: ReadOptions, tally: Tally) -> 
         return
     line = outline.first_lines[0]
     numbers = _integers([field for field in outline.syntax.split(line.text) if field]) or []
-    shown = [own.text for own in outline.first_lines]
+    shown = [row.text for row in outline.first_lines]
     if len(numbers) > 1 and any(
-        _are_counts(own, tally, is_title=False) for own in (numbers, numbers[:2])
+        _are_counts(counts, tally, is_title=False) for counts in (numbers, numbers[:2])
     ):
         readings = header_or_not("holds counts")
         counts_from_one = not any("0" in words_of(text) for text in shown[1:])
@@ -117,7 +117,7 @@ def _title_fault(line: Line, outline: Outline, options: ReadOptions) -> ValueErr
     return question(
         f"line {line.number} has other columns or separators than the rest, but looks like an "
         "edge: correct it or, if it is a title, put # before it",
-        (own.text for own in (line, *outline.first_lines)),
+        (row.text for row in (line, *outline.first_lines)),
         outline.other_readings if may_be_other else {},
     )
 
@@ -126,7 +126,7 @@ def check_text_rows(
     outline: Outline, src: Ids, dst: Ids, names: NDArray[np.object_], options: ReadOptions
 ) -> None:
     """Among text ids, a first row is an edge if one of its fields is a number or occurs again."""
-    shown = [own.text for own in outline.first_lines]
+    shown = [row.text for row in outline.first_lines]
     if options.comments == "" and not options.text_ids:
         is_prose = np.array([re.match(r"[#%]( |$)", name) is not None for name in names], bool)
         if is_prose.any():
@@ -205,7 +205,7 @@ def check_comment(line: Line, outline: Outline, options: ReadOptions, has_names:
         )
     # Among integers it takes a number, and "#nodes 5" above the rows is still a comment.
     is_prose = line.number <= outline.skipped_lines and any(map(str.islower, fields[0]))
-    has_a_number = any(NUMBER.fullmatch(own.lstrip("#%")) for own in fields)
+    has_a_number = any(NUMBER.fullmatch(field.lstrip("#%")) for field in fields)
     if options.comments is None and (has_names or (has_a_number and not is_prose)):
         raise comment_question(line, outline.syntax, has_names or 0 not in outline.ends)
 

@@ -32,10 +32,10 @@ def choose_features(outline: Outline, options: ReadOptions) -> list[int | str]:
         return list(range(outline.width)[max(outline.width - outline.declared.features, 2) :])
     may_have_attributes = bool(outline.syntax.remarks) and outline.header is None
     return [
-        own
-        if may_have_attributes and is_name(own)
-        else find_column("features", own, outline.header, outline.width)
-        for own in chosen
+        choice
+        if may_have_attributes and is_name(choice)
+        else find_column("features", choice, outline.header, outline.width)
+        for choice in chosen
     ]
 
 
@@ -47,10 +47,10 @@ def read_columns(
     def columns_of(chunk: bytes) -> list[pa.Array]:
         rows = _split_like_ids(chunk, outline)
         return [
-            _attribute(chunk, outline.syntax, own)
-            if isinstance(own, str)
-            else rows.take(rows.starts + own)
-            for own in chosen
+            _attribute(chunk, outline.syntax, choice)
+            if isinstance(choice, str)
+            else rows.take(rows.starts + choice)
+            for choice in chosen
         ]
 
     parts = list(on_threads(columns_of, chunks))

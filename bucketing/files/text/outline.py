@@ -138,7 +138,7 @@ def find_outline(chunks: Iterable[bytes], options: ReadOptions) -> Outline:
         header=header,
         is_header_guessed=is_guessed,
         is_first_row_like_others=_is_like_the_others(edges),
-        first_lines=[Line(own.number, own.text[:4096]) for own in lines[first:][:ROWS_SHOWN]],
+        first_lines=[Line(line.number, line.text[:4096]) for line in lines[first:][:ROWS_SHOWN]],
         titles=titles,
         leading_comments=comments,
         declared=declared.for_columns(ends).with_sides(options, header, ends),
@@ -240,4 +240,4 @@ def _may_number_its_rows(edges: list[Fields], ends: tuple[int, int] | None) -> b
         return True
     are_integers = all(INTEGER.fullmatch(fields[end]) for fields in rows for end in ends)
     moved = [fields[end + 1] for fields in rows for end in ends]
-    return not (are_integers and any(NUMBER.fullmatch(own) and "." in own for own in moved))
+    return not (are_integers and any(NUMBER.fullmatch(field) and "." in field for field in moved))

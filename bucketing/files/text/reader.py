@@ -145,7 +145,7 @@ class _TextReader:
         # Each chunk is paired with what is known of the ids when its turn comes.
         chunks = ((chunk, self.has_text) for chunk in self.chunks(self.options))
         try:
-            yield from on_threads(lambda own: parse(own[0], self.outline, own[1]), chunks)
+            yield from on_threads(lambda task: parse(task[0], self.outline, task[1]), chunks)
         except MalformedChunkError as error:
             raise self.fault(error, len(self.chunk_rows)) from None
 

@@ -55,7 +55,9 @@ class RowStream:
         quiet = dataclasses.replace(options, progress=None)
         lines = sample_lines(read_chunks(file, quiet, MAX_ROW_BYTES), marks)[1]
         titles = _count_titles(lines, options, may_have_labels)
-        self.notes = tuple(f"line {own.number} was taken for a title" for own in lines[:titles][:3])
+        self.notes = tuple(
+            f"line {line.number} was taken for a title" for line in lines[:titles][:3]
+        )
         self._skipped_lines = lines[titles - 1].number if titles else 0
         lines = lines[titles:]
         self.syntax = Syntax(_find_delimiter(lines, options.delimiter), marks)
@@ -123,14 +125,14 @@ class RowStream:
 def _count_titles(lines: list[Line], options: ReadOptions, may_have_labels: bool) -> int:
     """The first rows are titles if they hold no number, and two or more below them are numbers."""
     words = [words_of(line.text[:CHARACTERS_COMPARED]) for line in lines]
-    have_numbers = [any(map(NUMBER.match, own)) for own in words]
+    have_numbers = [any(map(NUMBER.match, row)) for row in words]
     titles = have_numbers.index(True) if any(have_numbers) else 0
     if options.text_ids or options.header is False or not 0 < titles <= MAX_TITLE_ROWS:
         return 0
     if may_have_labels:
         are_numbers = all(have_numbers[titles:])
     else:
-        are_numbers = all(NUMBER.match(word) for own in words[titles:] for word in own[:2])
+        are_numbers = all(NUMBER.match(word) for row in words[titles:] for word in row[:2])
     if not are_numbers or len(lines) - titles < 2:
         return 0
     is_header = options.header or (
@@ -182,11 +184,11 @@ def read_rows_of_ids(
         return rows.fields if integers is None else integers, rows._replace(fields=None)
 
     parts, outlines = zip(*stream.map(convert, may_cut_rows=True), strict=True)
-    lengths = np.concatenate([own.lengths for own in outlines])
-    lines = np.concatenate([own.lines for own in outlines])
+    lengths = np.concatenate([rows.lengths for rows in outlines])
+    lines = np.concatenate([rows.lines for rows in outlines])
     row_starts = np.flatnonzero(np.diff(lines, prepend=0))
     lengths, lines = np.add.reduceat(lengths, row_starts), lines[row_starts]
-    comments = itertools.chain.from_iterable(own.comments for own in outlines)
+    comments = itertools.chain.from_iterable(rows.comments for rows in outlines)
     comment_lines = np.array([line.number for line in comments], np.int64)
     if all(isinstance(part, np.ndarray) for part in parts):
         return RowsOfIds(np.concatenate(parts), lengths, lines, None, comment_lines)

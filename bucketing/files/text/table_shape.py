@@ -92,7 +92,7 @@ def _check_ragged(table: TableStart) -> None:
     lengths = [sum(map(bool, fields)) if is_padded else len(fields) for fields in table.rows]
     are_integers = _are_integers(table.rows)
     is_ragged = len(set(lengths)) > (1 if are_integers else 2)
-    if not is_ragged or max(lengths) < 3 or any("" in own[:2] for own in table.rows):
+    if not is_ragged or max(lengths) < 3 or any("" in fields[:2] for fields in table.rows):
         return
     every_row = [table.syntax.split(line.text) for line in table.lines]
     readings = as_adjacency(every_row, table.is_whole) | as_metis(every_row, table.is_whole)
@@ -168,8 +168,8 @@ def _rival_ends(table: TableStart) -> tuple[int, int] | None:
 
     others = [pair for pair in itertools.combinations(distinct, 2) if pair != (0, 1)]
     rival = max(others, key=overlap, default=None)
-    own = overlap((0, 1)) if 0 in distinct and 1 in distinct else 0
-    return rival if rival and overlap(rival) > 0 and overlap(rival) >= own else None
+    usual = overlap((0, 1)) if 0 in distinct and 1 in distinct else 0
+    return rival if rival and overlap(rival) > 0 and overlap(rival) >= usual else None
 
 
 def _distinct_integers(table: TableStart) -> dict[int, Ids]:
@@ -184,10 +184,10 @@ def _distinct_integers(table: TableStart) -> dict[int, Ids]:
     distinct = {}
     for column in columns:
         if (ids := found.get(column)) is None:
-            fields = [own[column] for own in table.rows if len(own) == table.width]
-            integers = [own for own in fields if INTEGER.fullmatch(own) and len(own) < 19]
+            fields = [row[column] for row in table.rows if len(row) == table.width]
+            integers = [field for field in fields if INTEGER.fullmatch(field) and len(field) < 19]
             if 2 * len(integers) <= len(fields):
                 continue
-            ids = np.array([int(own.strip('"')) for own in integers])
+            ids = np.array([int(field.strip('"')) for field in integers])
         distinct[column] = distinct_ids((ids,))
     return distinct

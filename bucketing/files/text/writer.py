@@ -26,7 +26,7 @@ def write_text(graph: Graph, file: IO[bytes], options: WriteOptions) -> None:
             table = table.append_column(f"feature_{at}", from_numpy(column))
         declared.features = table.num_columns - 2
     if declared.text_ids:
-        sides = (own for own in (graph.names, graph.src_names) if own is not None)
+        sides = (side for side in (graph.names, graph.src_names) if side is not None)
         names = pa.chunked_array(map(name_texts, sides))
         faults = {FORMULA: "would run as a formula in a spreadsheet: write Parquet"}
         if delimiter == "\t":

@@ -112,8 +112,8 @@ def _count_edges(packed: Packed, shares: list[PartShare], states: Numbers, occur
     largest = max(run_tasks(count, shares))
     for share in shares:
         if share.tiles[0]:
-            total, own = states[share.parts[0]], share.counts[0]
-            own[:], total[:] = total >> 1, total + own
+            total, counts = states[share.parts[0]], share.counts[0]
+            counts[:], total[:] = total >> 1, total + counts
             if share.tiles[1] == len(packed.offsets):
                 largest = max(largest, mark_degrees(total, occurs))
     return largest

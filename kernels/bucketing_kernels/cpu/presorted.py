@@ -103,8 +103,10 @@ def _find_moves(
     firsts: Numbers,
 ) -> None:
     """Replace each node's first edge by how far its run moves, which may wrap around."""
-    own, cursors = states[start:stop], plan.cursors[chunk].copy()
-    place_nodes(own, low + start, plan.bucket_of, plan.bases, cursors, plan.nodes, own)
+    chunk_states, cursors = states[start:stop], plan.cursors[chunk].copy()
+    place_nodes(
+        chunk_states, low + start, plan.bucket_of, plan.bases, cursors, plan.nodes, chunk_states
+    )
     for node in range(u64(start), u64(stop)):
         firsts[node] = states[node] - firsts[node]
 

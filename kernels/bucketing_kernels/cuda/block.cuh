@@ -49,10 +49,10 @@ DEVICE T sum_of_earlier_warps(T amount, T& total) {
   __syncthreads();  // The last results may still be in use.
   if (lane() == 31) warp_results[warp()] = amount;
   __syncthreads();  // All warps have reported.
-  T own = lane() < WARPS ? (T)warp_results[lane()] : 0;
-  T inclusive = warp_inclusive_sum(own);
+  T of_warp = lane() < WARPS ? (T)warp_results[lane()] : 0;
+  T inclusive = warp_inclusive_sum(of_warp);
   total = __shfl_sync(ALL_LANES, inclusive, 31);
-  return __shfl_sync(ALL_LANES, inclusive - own, warp());
+  return __shfl_sync(ALL_LANES, inclusive - of_warp, warp());
 }
 
 template <class T>

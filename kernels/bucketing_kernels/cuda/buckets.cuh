@@ -113,10 +113,10 @@ DEVICE void scan_degrees(const OrderJob& job, const Sort& nodes, Visit visit) {
   Chunk chunk = own_chunk(nodes.count, THREADS);
   for (u32 first = chunk.begin; first < chunk.end; first += THREADS) {
     u32 place = first + threadIdx.x;
-    u64 own = place < chunk.end ? bucket_and_degree(nodes, place) : 0;
-    u64 earlier = before + block_exclusive_sum(own, total);
+    u64 counts = place < chunk.end ? bucket_and_degree(nodes, place) : 0;
+    u64 earlier = before + block_exclusive_sum(counts, total);
     before += total;
-    if (place < chunk.end) visit(place, earlier, own);
+    if (place < chunk.end) visit(place, earlier, counts);
   }
 }
 
@@ -124,13 +124,13 @@ DEVICE void scan_degrees(const OrderJob& job, const Sort& nodes, Visit visit) {
 // its edges must move.
 template <class Key>
 DEVICE void place_nodes(const OrderJob& job, const Sort& items, const Sort& nodes) {
-  scan_degrees(job, nodes, [&](u32 place, u64 earlier, u64 own) {
+  scan_degrees(job, nodes, [&](u32 place, u64 earlier, u64 counts) {
     u32& start = node_starts(items)[nodes.values[place]];
     store(job.nodes, place, ((const Key*)items.keys)[start] + job.low);
     start = (u32)earlier - start;
     if (job.starts.data) return store(job.starts, place, (u32)earlier);
-    u32 degree = (u32)own, buckets = (earlier + own) >> 32;
-    if (own >> 32) {
+    u32 degree = (u32)counts, buckets = (earlier + counts) >> 32;
+    if (counts >> 32) {
       store(job.degrees, buckets - 1, degree);
       job.bucket_starts[buckets - 1] = place;
     }

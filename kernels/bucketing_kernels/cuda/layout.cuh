@@ -32,8 +32,8 @@ DEVICE Row row_with(const LayoutArrays& layout, u32 slot, u32 first_row = 0) {
 // The first row with more than `degree` edges. Without one, it is the end of the rows in use.
 DEVICE u32 first_row_above(const LayoutArrays& layout, u32 degree) {
   return first_where(0, layout.rows, [&](u32 row) {
-    u32 own = row_at(layout, row).degree;
-    return own > degree || own == 0;
+    u32 row_degree = row_at(layout, row).degree;
+    return row_degree > degree || row_degree == 0;
   });
 }
 

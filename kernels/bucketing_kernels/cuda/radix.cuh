@@ -110,9 +110,9 @@ DEVICE void place_digits(u32& cursor) {
     per_digit[threadIdx.x] = cursor - place;
     cursor += count;
     for (u32 other = 0; other < WARPS; other++) {
-      u32 own = warp_digits[other][threadIdx.x];
+      u32 in_warp = warp_digits[other][threadIdx.x];
       warp_digits[other][threadIdx.x] = place;
-      place += own;
+      place += in_warp;
     }
   }
   __syncthreads();  // Every digit has its places.

@@ -17,9 +17,9 @@ DEVICE u64 measure_offsets(const OrderJob& job, const Sort& nodes) {
 
 DEVICE void place_rows(const OrderJob& job, const Sort& nodes) {
   if (grid_thread() == 0) store(job.starts, job.rows, job.edges);
-  scan_degrees(job, nodes, [&](u32 row, u64 earlier, u64 own) {
+  scan_degrees(job, nodes, [&](u32 row, u64 earlier, u64 counts) {
     if (row >= job.rows) return;
-    store(job.nodes, row, (u32)own ? (i64)nodes.values[row] : UNUSED);
+    store(job.nodes, row, (u32)counts ? (i64)nodes.values[row] : UNUSED);
     store(job.starts, row, (u32)earlier);
   });
 }

@@ -46,13 +46,13 @@ STAGES_FOR(u32)
 STAGES_FOR(u64)
 
 // The largest of the values that the blocks bring. `partials` must not be in use.
-DEVICE u64 grid_max(u64 own, u64* partials, u32* arrivals) {
-  if (threadIdx.x == 0) partials[blockIdx.x] = own;
+DEVICE u64 grid_max(u64 largest, u64* partials, u32* arrivals) {
+  if (threadIdx.x == 0) partials[blockIdx.x] = largest;
   grid_barrier(arrivals);  // All blocks have brought their value.
   for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) {
-    own = max(own, partials[block]);
+    largest = max(largest, partials[block]);
   }
-  return block_max(own);
+  return block_max(largest);
 }
 
 template <class Source>
@@ -88,13 +88,13 @@ DEVICE void sort_nodes_in_grid(const OrderJob& job, Sort& nodes, u64 largest_in_
 // Up to a few million edges, a launch for each stage would take longer than the stages do.
 KERNEL(1) order_in_grid(OrderJob given, Sort items, Sort nodes) {
   OrderJob job = given;  // For sm_100, changing the parameter itself would put it on the stack.
-  Bounds own = chunk_bounds(given, items.count);
-  u64 low = ~grid_max(~own.low, job.partials, job.arrivals);
-  u64 high = grid_max(own.high, job.partials + gridDim.x, job.arrivals);
+  Bounds bounds = chunk_bounds(given, items.count);
+  u64 low = ~grid_max(~bounds.low, job.partials, job.arrivals);
+  u64 high = grid_max(bounds.high, job.partials + gridDim.x, job.arrivals);
   job.low = low ^ SIGN;
   if (job.carries_payload) {
     u64* partials = job.partials + 2 * gridDim.x;
-    job.carries_payload = grid_max(own.largest_payload, partials, job.arrivals) < LISTED;
+    job.carries_payload = grid_max(bounds.largest_payload, partials, job.arrivals) < LISTED;
   }
   sort_pass_in_grid(FromInput<u64>{job}, items, job.arrivals);
   finish_sort_in_grid<u64>(items, high - low, job.arrivals);

@@ -118,8 +118,8 @@ def _borrow(_context: Any, arrays: Any) -> tuple[Any, Any]:
             return view._getvalue()
         if isinstance(kind, numba.types.BaseTuple):
             for place, member in enumerate(kind):
-                own = unowned(context, builder, member, builder.extract_value(value, place))
-                value = builder.insert_value(value, own, place)
+                borrowed = unowned(context, builder, member, builder.extract_value(value, place))
+                value = builder.insert_value(value, borrowed, place)
         return value
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -31,12 +31,12 @@ def captured_values(function: Function) -> tuple[Hashable, ...]:
 def outer_values(function: Function) -> Iterator[object]:
     """The code of the function and of its helpers, and every other value that they name."""
     functions = [function]
-    for own in functions:
-        names = names_in(own.__code__)
+    for called in functions:
+        names = names_in(called.__code__)
         modules: set[types.ModuleType] = set()
-        values = [own.__code__, own.__defaults__]
-        values += [cell.cell_contents for cell in own.__closure__ or ()]
-        values += [own.__globals__[name] for name in names if name in own.__globals__]
+        values = [called.__code__, called.__defaults__]
+        values += [cell.cell_contents for cell in called.__closure__ or ()]
+        values += [called.__globals__[name] for name in names if name in called.__globals__]
         for value in values:
             if isinstance(value, types.ModuleType):
                 if value not in modules:  # As in config.RATE.
@@ -83,17 +83,19 @@ def compile_with_helpers(
     functions that it calls. Returns the first, and a list of all."""
     compiled: dict[Function, Any] = {}
 
-    def visit(own: Function) -> Any:
-        if own not in compiled:
-            scope, names = dict(own.__globals__), names_in(own.__code__)
-            cells = tuple(types.CellType() for _ in own.__closure__ or ())
-            copy = types.FunctionType(own.__code__, scope, own.__name__, own.__defaults__, cells)
-            compiled[own] = jit(copy)
+    def visit(called: Function) -> Any:
+        if called not in compiled:
+            scope, names = dict(called.__globals__), names_in(called.__code__)
+            cells = tuple(types.CellType() for _ in called.__closure__ or ())
+            copy = types.FunctionType(
+                called.__code__, scope, called.__name__, called.__defaults__, cells
+            )
+            compiled[called] = jit(copy)
             for name in scope.keys() & names:
                 scope[name] = convert(scope[name], names)
-            for cell, original in zip(cells, own.__closure__ or (), strict=True):
+            for cell, original in zip(cells, called.__closure__ or (), strict=True):
                 cell.cell_contents = convert(original.cell_contents, names)
-        return compiled[own]
+        return compiled[called]
 
     def convert(value: object, names: list[str]) -> object:
         if _is_helper(value, function):

@@ -83,8 +83,8 @@ struct Planes {
 // The whole warp calls it.
 DEVICE Real sum_of_marked(const ReduceJob& job, Mailbox mailbox, const Planes& planes, u32 marks) {
   Real sum = 0;
-  Range own = {planes.part, mailbox.row.degree};
-  visit_keys<8>(job, mailbox, own, planes.parts, [&](Key key, u32, bool) {
+  Range positions = {planes.part, mailbox.row.degree};
+  visit_keys<8>(job, mailbox, positions, planes.parts, [&](Key key, u32, bool) {
     sum += message_of(marks & 1 ? key : ZERO_KEY);
     marks >>= 1;
   });

@@ -37,10 +37,10 @@ DEVICE void visit_keys(const ReduceJob& job, Mailbox mailbox, Range range, u32 s
 
 // The sum over the lanes that lie a multiple of `distance` apart. The whole warp calls it.
 template <class T>
-DEVICE T sum_over_lanes(T own, u32 distance) {
+DEVICE T sum_over_lanes(T total, u32 distance) {
 #pragma unroll 1
-  for (; distance < 32; distance *= 2) own += __shfl_xor_sync(ALL_LANES, own, distance);
-  return own;
+  for (; distance < 32; distance *= 2) total += __shfl_xor_sync(ALL_LANES, total, distance);
+  return total;
 }
 
 // As torch.lerp, which is exact at both ends.

@@ -94,8 +94,8 @@ struct Hubs {
   // Visits this warp's part of a chunk.
   template <class Visit>
   DEVICE void visit_places(const HubChunk& chunk, Visit visit) const {
-    Range own = {chunk.positions.begin + warp(), chunk.positions.end};
-    visit_keys<8>(job, chunk.mailbox, own, PARTS, [&](Key key, u32 position, bool is_real) {
+    Range positions = {chunk.positions.begin + warp(), chunk.positions.end};
+    visit_keys<8>(job, chunk.mailbox, positions, PARTS, [&](Key key, u32 position, bool is_real) {
       Found message = {key, position};
       visit(place_of(message, chunk.mailbox.row), message, is_real);
     });
@@ -117,8 +117,8 @@ struct Hubs {
     if (nans) atomicAdd(&chunk_counts[DIGITS][lane()], nans);
     __syncthreads();  // Every part has counted.
     for (u32 digit = warp(); digit <= DIGITS; digit += PARTS) {
-      u32 own = chunk_counts[digit][lane()];
-      if (own) atomicAdd(&count(digit, chunk.number), own);
+      u32 tally = chunk_counts[digit][lane()];
+      if (tally) atomicAdd(&count(digit, chunk.number), tally);
     }
   }
 
@@ -131,13 +131,13 @@ struct Hubs {
     u32 before = search.below, chosen = 0;
 #pragma unroll 8
     for (u32 digit = 0; digit < DIGITS; digit++) {
-      u32 own = count(digit, number);
+      u32 tally = count(digit, number);
       if (before <= search.rank) {
         chosen = digit;
         search.below = before;
-        search.candidates = own;
+        search.candidates = tally;
       }
-      before += own;
+      before += tally;
     }
     u32 shift = search.next_shift();  // The last digit may overlap the one before.
     search.prefix = search.prefix << (search.shift - shift) | chosen;
@@ -187,13 +187,13 @@ struct Hubs {
     u32 position = count(min(lane(), search.candidates - 1), number), rank = search.below;
     Key keys[1];
     load_keys(job, mailbox, position, 1, mailbox.row.degree, keys);
-    Found own = {keys[0], position};
+    Found candidate = {keys[0], position};
     for (u32 other = 0; other < search.candidates; other++) {
-      Found rival = {__shfl_sync(ALL_LANES, own.key, other),
-                     __shfl_sync(ALL_LANES, own.position, other)};
-      rank += place_of(rival, mailbox.row) < place_of(own, mailbox.row);
+      Found rival = {__shfl_sync(ALL_LANES, candidate.key, other),
+                     __shfl_sync(ALL_LANES, candidate.position, other)};
+      rank += place_of(rival, mailbox.row) < place_of(candidate, mailbox.row);
     }
-    if (lane() < search.candidates && rank == search.rank) scratch.searches[number].ends[end] = own;
+    if (lane() < search.candidates && rank == search.rank) scratch.searches[number].ends[end] = candidate;
   }
 
   // Finds the message of the lowest rank in use or, with `end` at 1, of the highest.

@@ -60,8 +60,11 @@ def _key_after(keys: Ids, degree: int, key: Lanes, rank: int, nan: Lanes) -> Lan
     """The key of `rank`, which is that of `key` or the next."""
     above, least = as_type(0, key), nan
     for row in range(degree):
-        own = load(keys, row * width_of(key), key)
-        above, least = counted(above, own > key), min(least, where(own > key, own, nan))
+        candidate = load(keys, row * width_of(key), key)
+        above, least = (
+            counted(above, candidate > key),
+            min(least, where(candidate > key, candidate, nan)),
+        )
     return where(as_type(degree - rank, key) > above, key, least)
 
 

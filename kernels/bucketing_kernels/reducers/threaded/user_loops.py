@@ -177,13 +177,13 @@ def _over_lanes(function: Any, is_gradient: bool, width: int) -> Callable[..., A
         scratch: tuple[Floats, Floats, Floats],
         progress: Ids,
     ) -> Any:
-        own, slopes, _ = scratch
+        mailbox, slopes, _ = scratch
         progress[1] = strip.first
         for slot in range(degree):
-            store(own, slot * width, message_at(messages, start + slot, strip))
+            store(mailbox, slot * width, message_at(messages, start + slot, strip))
             if is_gradient:
                 store(slopes, slot * width, strip.zero)
-        rows = as_rows(own, 0, degree, strip.zero)
+        rows = as_rows(mailbox, 0, degree, strip.zero)
         if is_gradient:
             function(rows, as_rows(slopes, 0, degree, strip.zero), *arguments)
             return strip.zero
@@ -205,12 +205,12 @@ def _by_feature(function: Any, is_gradient: bool, width: int) -> Callable[..., A
         scratch: tuple[Floats, Floats, Floats],
         progress: Ids,
     ) -> Any:
-        own, slopes, results = scratch
+        mailbox, slopes, results = scratch
         for slot in range(degree):
-            store_columns(own, slot, degree, message_at(messages, start + slot, strip))
+            store_columns(mailbox, slot, degree, message_at(messages, start + slot, strip))
         for lane in range(strip.features):
             progress[1] = strip.first + lane
-            column = own[u64(lane * degree) : u64(lane * degree + degree)]
+            column = mailbox[u64(lane * degree) : u64(lane * degree + degree)]
             if is_gradient:
                 slopes[:degree] = 0
                 function(column, slopes[:degree], *arguments)
@@ -221,7 +221,7 @@ def _by_feature(function: Any, is_gradient: bool, width: int) -> Callable[..., A
         if is_gradient:
             for slot in range(degree):
                 for lane in range(strip.features):
-                    slopes[u64(slot * width + lane)] = own[u64(lane * degree + slot)]
+                    slopes[u64(slot * width + lane)] = mailbox[u64(lane * degree + slot)]
         return as_type(load(results, 0, strip.zero), strip.zero)
 
     return run_strip
@@ -235,14 +235,14 @@ def _over_rows(run_strip: Callable[..., Any], width: int) -> Callable[..., None]
         share: Share,
         per_node: Floats,
         gradient: Floats | None,
-        own: Floats,
+        mailbox: Floats,
         slopes: Floats,
         results: Floats,
         progress: Ids,
     ) -> None:
         """`per_node` is the result or, with `gradient`, the upstream gradient."""
         messages, strips, per_node, progress = borrow((messages, strips, per_node, progress))
-        scratch = borrow((own, slopes, results))
+        scratch = borrow((mailbox, slopes, results))
         (nodes, starts, edges), zero = messages.layout, zeros(messages.values, width)
         for row in range(share.first_row, share.stop_row):
             node, later = nodes[u64(row)], nodes[u64(min(row + ROWS_AHEAD, len(nodes) - 1))]
