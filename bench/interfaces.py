@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 from torch_geometric.nn import SAGEConv, aggr
+from torch_geometric.utils import scatter, softmax
 
 import bucketing
 from bucketing import Schedule, reducers
@@ -33,6 +34,54 @@ def in_numpy(x, src, dst):
     by_function = partial(ours, lambda mailbox: np.quantile(mailbox, 0.5, axis=1, method="lower"))
     yield "NumPy: median", partial(ours, reducers.median), "np.quantile on mailboxes", by_function
 
+    def gated(rows, node_rows):
+        return np.tanh(rows + node_rows) * rows
+
+    def by_message():
+        return Schedule(dst, len(x)).reduce(reducers.sum, x, gather=src, node_data=x, message=gated)
+
+    def by_incidence():
+        ones, edges = np.ones(len(src), x.dtype), np.arange(len(src) + 1)
+        return scipy.sparse.csc_array((ones, dst, edges), (len(x), len(src))) @ gated(
+            x[src], x[dst]
+        )
+
+    yield "NumPy: a gated message", by_message, "SciPy", by_incidence
+
+
+def in_torch(x, src, dst):
+    x, src, dst = torch.tensor(x, requires_grad=True), torch.tensor(src), torch.tensor(dst)
+
+    def score(keys, queries):
+        return (keys * queries).sum(-1) / 7
+
+    def attention():
+        schedule = Schedule(dst, len(x)).with_gather(src, len(x))
+        shares = schedule.group_apply(reducers.softmax, x, node_data=x, message=score)
+        return schedule.reduce(reducers.sum, x, weights=shares)
+
+    def attention_in_pyg():
+        rows = x.index_select(0, src)
+        shares = softmax(score(rows, x.index_select(0, dst)), dst, num_nodes=len(x))
+        return scatter(rows * shares[:, None], dst, dim_size=len(x))
+
+    def logsumexp():
+        return Schedule(dst, len(x)).reduce(reducers.logsumexp, x, gather=src)
+
+    def logsumexp_in_pyg():
+        rows = x.index_select(0, src)
+        top = scatter(rows.detach(), dst, 0, len(x), "max")
+        return top + (scatter((rows - top[dst]).exp(), dst, 0, len(x)) + 1e-30).log()
+
+    def train(forward):
+        torch.autograd.grad(forward().square().sum(), x)
+
+    for name, ours, theirs in (
+        ("dot-product attention", attention, attention_in_pyg),
+        ("logsumexp", logsumexp, logsumexp_in_pyg),
+    ):
+        yield f"torch: {name}, both passes", partial(train, ours), "PyG", partial(train, theirs)
+
 
 def in_jax(x, src, dst):
     x, src, dst = map(jnp.asarray, (x, src, dst))
@@ -53,6 +102,18 @@ def in_jax(x, src, dst):
         own = with_gradient(partial(ours, getattr(reducers, name)), transform)
         theirs = with_gradient(partial(segments, getattr(jax.ops, f"segment_{name}")), transform)
         yield f"JAX, {kind}: {name} and its gradient", own, f"segment_{name}", theirs
+
+    def gated(rows, node_rows):
+        return jnp.tanh(rows + node_rows) * rows
+
+    def by_message(x, src, dst):
+        return Schedule(dst, len(x)).reduce(reducers.sum, x, gather=src, node_data=x, message=gated)
+
+    def by_segments(x, src, dst):
+        return jax.ops.segment_sum(gated(x[src], x[dst]), dst, len(x))
+
+    own, theirs = (with_gradient(layer, jax.jit) for layer in (by_message, by_segments))
+    yield "JAX, jit: a gated message and its gradient", own, "segment_sum", theirs
 
 
 def in_dgl(x, src, dst):
@@ -117,7 +178,7 @@ def run(options):
         dst, src, _ = Workload(shape, edges, "group").arguments()
         nodes = max(node_count(edges), int(dst.max()) + 1)
         x = np.random.default_rng(0).normal(size=(nodes, features)).astype(np.float32)
-        for library in (in_numpy, in_jax, in_dgl, in_pyg):
+        for library in (in_numpy, in_torch, in_jax, in_dgl, in_pyg):
             for job, ours, peer, theirs in library(x, src, dst):
                 if options.wants(job, edges):
                     times = in_turns({"ours": ours, "its time": theirs})
