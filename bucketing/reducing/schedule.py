@@ -219,9 +219,10 @@ class Schedule:
     ) -> list[Any]:
         """Results for each node or, without `fill`, for each edge."""
         connection: Connection | None = None
-        if message is not None:
-            inputs, connection = messages_of(message, self._structure, inputs)
         reducers = [function for function in functions if isinstance(function, Reducer)]
+        if message is not None:
+            for_reducers = len(reducers) == len(functions)
+            inputs, connection = messages_of(message, self._structure, inputs, for_reducers)
         compiled = []
         if reducers:
             _check_reducers(reducers, inputs, per_edge=fill is None)

@@ -1,12 +1,13 @@
 """The binding for JAX. In a trace, a kernel is a callback on the program's own buffers."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from numpy.typing import NDArray
 
 from bucketing_kernels.cuda.device import external_stream, import_cupy
@@ -154,26 +155,31 @@ def _differentiable(evaluation: Evaluation, specs: object, *arrays: Any) -> list
     return _evaluate(evaluation, *arrays)
 
 
-def _differentiation(evaluation: Evaluation, specs: Sequence[OperandSpec]) -> Differentiation:
-    return Differentiation(evaluation, specs, range(len(specs)), _evaluate, _call)
+def _differentiation(
+    evaluation: Evaluation, specs: Sequence[OperandSpec], wanted: Iterable[int]
+) -> Differentiation:
+    return Differentiation(evaluation, specs, wanted, _evaluate, _call)
 
 
 def _evaluate_and_save(
-    evaluation: Evaluation,
-    specs: Sequence[OperandSpec],
-    index_arrays: IndexArrays,
-    operands: Arrays,
+    evaluation: Evaluation, specs: Sequence[OperandSpec], *primals: Any
 ) -> tuple[list[Array], Any]:
+    # As the keys of a dictionary, they stay known when JAX traces what is saved.
+    wanted = dict.fromkeys(at for at, operand in enumerate(primals[1]) if operand.perturbed)
+    index_arrays, operands = custom_vjp_primal_tree_values(primals)
     outputs = _evaluate(evaluation, index_arrays, operands, True)
-    saved = _differentiation(evaluation, specs).to_save([*operands, *outputs])
-    return outputs[: parse(evaluation.program, True).asked], (index_arrays, saved)
+    saved = _differentiation(evaluation, specs, wanted).to_save([*operands, *outputs])
+    return outputs[: parse(evaluation.program, True).asked], (index_arrays, saved, wanted)
 
 
 def _backward(
     evaluation: Evaluation, specs: Sequence[OperandSpec], saved: Any, upstreams: Arrays
 ) -> tuple[None, list[Array | None]]:
-    index_arrays, tables = saved
-    gradients = _differentiation(evaluation, specs).backward(index_arrays, tables, upstreams)
+    index_arrays, tables, wanted = saved
+    upstreams = [None if isinstance(each, SymbolicZero) else each for each in upstreams]
+    gradients = _differentiation(evaluation, specs, wanted).backward(
+        index_arrays, tables, upstreams
+    )
     pairs = zip(gradients, specs, strict=True)
     return None, [None if each is None else each.astype(spec.dtype) for each, spec in pairs]
 
@@ -223,7 +229,7 @@ def _run_loop_backward(
     return _call(LOOP_BACKWARD, [upstream, *saved], loop)[0], None
 
 
-_differentiable.defvjp(_evaluate_and_save, _backward)
+_differentiable.defvjp(_evaluate_and_save, _backward, symbolic_zeros=True)
 _run_loop.defvjp(_run_loop_and_save, _run_loop_backward)
 
 JAX_BINDING = JaxBinding()

@@ -1,5 +1,6 @@
 """`message=`: call the user's function on the rows of every edge, and check what it returns."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -19,19 +20,22 @@ from .recording import Recording, Rows, is_worth_a_second_try
 
 
 def messages_of(
-    function: Callable[..., Any], structure: Structure, inputs: Inputs
+    function: Callable[..., Any], structure: Structure, inputs: Inputs, for_reducers: bool
 ) -> tuple[Inputs, Connection | None]:
-    """Inputs whose values are the messages, as arrays or as `Rows` of that connection."""
+    """Inputs whose values are the messages, as arrays or as `Rows` of that connection.
+    `for_reducers` says that no function on mailboxes will get them."""
     if not callable(function):
         raise TypeError(f"message must be a function of the rows of each edge, got {function!r}")
     num_edges, connection = structure.edge_count.edges, None
     if num_edges is not None and num_edges != inputs.num_edges:
         inputs = _with_edges(inputs, lambda array: array[:num_edges])._replace(num_edges=num_edges)
-    # XLA does its own fusing. A strict export would keep the values of every lazy step.
+    # A strict export would keep the values of every lazy step.
     binding = inputs.operations.binding()
     is_strict_export = is_dynamo_tracing() and binding.is_tracing(inputs.arrays[0])
-    if inputs.operations is JAX or num_edges is None or is_strict_export:
+    if num_edges is None or is_strict_export or (inputs.operations is JAX and not for_reducers):
         messages = function(*_real_arguments(structure, inputs))
+    elif inputs.operations is JAX:
+        messages, connection = _record_in_jax(function, structure, inputs)
     else:
         connection = structure.connect(inputs)
         record = _record if is_dynamo_tracing() else _record_outside_torch_compile
@@ -115,6 +119,25 @@ def _record(
 
 
 _record_outside_torch_compile = outside_torch_compile(_record)
+
+
+def _record_in_jax(
+    function: Callable[..., Any], structure: Structure, inputs: Inputs
+) -> tuple[Any, Connection | None]:
+    """Only gathered rows are lazy, since XLA fuses what is done to the others."""
+    from .jax_rows import JaxRecording
+
+    gathered = flattened([inputs.values] * (inputs.gather is not None) + [inputs.node_data])
+    dtypes = {name_of(array.dtype) for array in gathered if array is not None}
+    if inputs.num_edges > 1 and dtypes and dtypes <= set(FLOATS):
+        connection = structure.connect(inputs)
+        recording = JaxRecording(connection, inputs.arrays[0])
+        arguments = _arguments(
+            inputs, lambda place, array: array if place == "edge" else recording.read(place, array)
+        )
+        with contextlib.suppress(Exception):  # On real arrays it works, or raises about those.
+            return recording.run(function, arguments), connection
+    return function(*_real_arguments(structure, inputs)), None
 
 
 def _as_array(connection: Connection, messages: Rows | Array) -> Array:
