@@ -56,19 +56,26 @@ def _exp_series(x: Vector, first: int) -> Vector:
     return _polynomial(x, [1 / math.factorial(k) for k in range(first, _format(x).exp_terms)])
 
 
+def _reduced(x: Vector) -> tuple[Vector, Vector]:
+    """`x` as a whole multiple of `log(2)`, and the rest."""
+    power, whole = _rounded(x * (1 / math.log(2)))
+    rest = power.intrinsic("llvm.fmuladd", -LN2_HIGH, x)
+    return whole, power.intrinsic("llvm.fmuladd", -LN2_LOW, rest)
+
+
+def _power_of_two(whole: Vector, like: Vector) -> Vector:
+    digits, bias, *_ = _format(like)
+    return ((whole + bias) << digits).convert("bitcast", like.element)
+
+
 def exp(x: Vector) -> Vector:
     """A Taylor series times a power of two, which is applied in halves to reach 0 and infinity."""
     digits, bias, *_ = _format(x)
     limit = (bias + digits + 3) * math.log(2)
     x = where(x < -limit, -limit, x)
-    x = where(x > limit, limit, x)
-    power, whole = _rounded(x * (1 / math.log(2)))
-    rest = power.intrinsic("llvm.fmuladd", -LN2_HIGH, x)
-    result = _exp_series(power.intrinsic("llvm.fmuladd", -LN2_LOW, rest), 0)
+    whole, rest = _reduced(where(x > limit, limit, x))
     half = whole >> 1
-    for part in (half, whole - half):
-        result = result * ((part + bias) << digits).convert("bitcast", x.element)
-    return result
+    return _exp_series(rest, 0) * _power_of_two(half, x) * _power_of_two(whole - half, x)
 
 
 def expm1(x: Vector) -> Vector:
@@ -97,7 +104,10 @@ def log1p(x: Vector) -> Vector:
 
 
 def tanh(x: Vector) -> Vector:
-    small = expm1(abs(x) * -2)
+    """From `expm1(-2 |x|)`, which cannot overflow, and so takes a single series."""
+    whole, rest = _reduced(where(abs(x) > 20, 20, abs(x)) * -2)
+    scale = _power_of_two(whole, x)
+    small = scale.intrinsic("llvm.fmuladd", rest * _exp_series(rest, 1), scale - 1)
     return (small / (small + 2)).intrinsic("llvm.copysign", x)
 
 
