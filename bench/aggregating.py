@@ -144,6 +144,15 @@ ORDER_STATISTICS = {
         lambda mailbox, n: mailbox[..., int(0.1 * n) : n - int(0.1 * n)].mean(-1),
     ),
 }
+IN_TORCH = {
+    "median": lambda mailbox: mailbox.median(1).values,
+    "quantile": lambda mailbox: mailbox.quantile(0.9, 1),
+    "top-3 sum": lambda mailbox: mailbox.topk(min(3, mailbox.shape[1]), 1).values.sum(1),
+    "trimmed mean": lambda mailbox: ORDER_STATISTICS["trimmed mean"][1](
+        mailbox.sort(1).values.transpose(1, 2), mailbox.shape[1]
+    ),
+}
+"""The same with gradients. torch has no way to batch the nodes, so these run on our mailboxes."""
 
 
 def cpu_jobs(p):
@@ -170,7 +179,7 @@ def cpu_jobs(p):
             name,
             p.ours(reducer),
             {"NumPy's sort": p.by_sorting(finish)},
-            {"DGL's max": p.dgl("copy_u_max")},
+            {"torch on mailboxes": p.ours(IN_TORCH[name])},
         )
     in_dgl = partial(p.update_all, lambda mailbox: mailbox.amax(1) - mailbox.amin(1))
     yield "a user's loop", p.ours(spread), {"DGL's update_all": in_dgl}, None
@@ -195,7 +204,7 @@ def gpu_jobs(p):
     yield "attention", p.attention, peers, peers
     peers = in_pyg(aggr.MultiAggregation(FOUR))
     yield ", ".join(FOUR), p.ours([getattr(reducers, name) for name in FOUR]), peers, peers
-    peers = {"torch on mailboxes": p.ours(lambda mailbox: mailbox.median(1).values)}
+    peers = {"torch on mailboxes": p.ours(IN_TORCH["median"])}
     if len(p.src) * p.x.shape[1] < 2e8:
         peers["PyG"] = p.pyg(aggr.MedianAggregation())
     yield "median", p.ours(reducers.median), peers, peers
