@@ -73,7 +73,7 @@ def python_in(page):
 
 
 EXAMPLES = [
-    pytest.param(code, id=page.name)
+    pytest.param(code, id=page.name, marks=[pytest.mark.gpu] * ("import cupy" in code))
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for code in python_in(page)
     if page.name != "walkthrough.md"

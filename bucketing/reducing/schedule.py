@@ -79,7 +79,7 @@ class Schedule:
     def from_ptr(
         cls, ptr: IdArray, num_edges: int | None = None, *, max_messages: int | None = None
     ) -> Schedule:
-        """From CSR offsets, without sorting: node `i` gets the edges `ptr[i]` to `ptr[i + 1] - 1`.
+        """From CSR offsets: node `i` gets the edges `ptr[i]` to `ptr[i + 1] - 1`.
 
         Given `num_edges`, which is `ptr[-1]`, it never waits for a GPU. Raises `ValueError` unless
         `ptr` begins at 0 and never falls.

@@ -351,3 +351,11 @@ def test_a_nan_at_a_node_without_edges_stays_out_of_a_moved_linear_layer():
     )
     assert fusion_report(fused) == {"": "fused"}
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_edge_features_that_stay_on_the_edges_in_float32():
+    arguments = [
+        each.float() if each.is_floating_point() else each
+        for each in arguments_for(WITH_ATTRIBUTES)
+    ]
+    assert_same_as_plain(nn.CGConv(8, 8), *arguments)

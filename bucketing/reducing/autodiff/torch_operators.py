@@ -32,17 +32,22 @@ def is_forward_mode_nested() -> bool:
     return kinds.count(functorch.TransformType.Jvp) > 1
 
 
-def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
-    """Without gradients. Where nothing is watching, it spares the dispatcher."""
-    if torch.compiler.is_dynamo_compiling():
-        return list(operator_of(kernel)(list(arrays), *settings))
-    if (
+def is_watched(arrays: Arrays) -> bool:
+    """Whether a transform, a mode or a subclass has to see what is done with these."""
+    return bool(
         is_transformed()
         or torch._C._len_torch_dispatch_stack()
         or arrays[0].is_meta
         or not PLAIN_TYPES.issuperset(map(type, arrays))
         or torch._C._is_torch_function_mode_enabled()
-    ):
+    )
+
+
+def call(kernel: KernelCall, arrays: Arrays, *settings: Any) -> list[Any]:
+    """Without gradients. Where nothing is watching, it spares the dispatcher."""
+    if torch.compiler.is_dynamo_compiling():
+        return list(operator_of(kernel)(list(arrays), *settings))
+    if is_watched(arrays):
         with torch._C._AutoDispatchBelowAutograd():
             return list(operator_of(kernel)(list(arrays), *settings))
     return run_kernel(kernel, arrays, settings)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..autodiff.torch_operators import is_watched
 from .edge_list import EdgeList
 from .formula import Formula, Step
 from .recording import Recording, Rows, Use
@@ -51,8 +53,7 @@ def _mapped(recording: Recording, rows: Any, weight: Any, bias: Any) -> Rows | N
         if block.shape[1] < block.shape[0]:  # Else a CPU takes 8 times as long for its gradient.
             block = block.t().contiguous().t()
         recording.note_built(shape)
-        mapped = functional.linear(recording.operations.join(built, -1), block)
-        terms.append(Formula.of("edge", mapped))
+        terms.append(Formula.of("edge", _on_edges(recording.operations.join(built, -1), block)))
     edges = cast("EdgeList", recording.connection)
     for part, block, moves in zip(parts, blocks, moving, strict=True):
         if moves and isinstance(part, Formula):
@@ -64,6 +65,17 @@ def _mapped(recording: Recording, rows: Any, weight: Any, bias: Any) -> Rows | N
     for term in terms[1:]:
         total = recording.apply("add", [total, term], dtype)
     return Rows(recording, total)
+
+
+def _on_edges(rows: Any, weight: Tensor) -> Tensor:
+    """With few features, most of the time goes to the result's fresh pages. NumPy asks for huge
+    ones, which take a third as long, and torch does not."""
+    is_plain = not torch.compiler.is_compiling() and not is_watched([rows, weight])
+    is_exact = rows.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not (is_plain and is_exact and rows.is_cpu and rows.ndim == 2):
+        return functional.linear(rows, weight)
+    result = torch.from_numpy(np.empty((len(rows), len(weight)), np.float32))
+    return result.addmm_(rows, weight.t(), beta=0)
 
 
 def _columns(message: Message) -> list[Message]:

@@ -183,6 +183,10 @@ OPERATIONS: dict[str, Operation] = {
     "silu": _defined(
         lambda x: x * _sigmoid(x), lambda g, y, x: g * _sigmoid(x) * (1 + x * (1 - _sigmoid(x)))
     ),
+    "softsign": _defined(
+        lambda x: x / (1 + apply("abs", x)),
+        lambda g, y, x: g * (1 - apply("abs", y)) / (1 + apply("abs", x)),
+    ),
     "softplus": _defined(
         lambda x, beta, limit: where(x * beta > limit, x, apply("log1p", exp(x * beta)) / beta),
         lambda g, y, x, beta, limit: where(x * beta > limit, g, g * _sigmoid(x * beta)),

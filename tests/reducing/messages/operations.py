@@ -32,6 +32,7 @@ UNARY = {
     "gelu": torch.nn.GELU(),
     "gelu by tanh": torch.nn.GELU("tanh"),
     "silu": torch.nn.SiLU(),
+    "softsign": torch.nn.Softsign(),
     "softplus": torch.nn.Softplus(),
     "steep softplus": lambda x: functional.softplus(x, beta=2, threshold=3),
     "clamp": lambda x: x.clamp(-1, 0.5),
