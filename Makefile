@@ -13,6 +13,9 @@ demo: .venv/installed
 
 # With several workers, torch's idle threads would spin on the cores that others need.
 test test-oldest: export OMP_WAIT_POLICY = passive
+# Keeping freed memory spares page faults, and Inductor need not try out the compiler's vectors.
+test test-oldest: export MALLOC_TOP_PAD_ = 67108864
+test test-oldest: export TORCHINDUCTOR_VEC_ISA_OK = 1
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -29,6 +30,12 @@ def pytest_configure(config):
             stand_in.install()
         except stand_in.UnavailableError as error:
             config.stash[WHY_NO_STAND_IN] = f"there is no GPU, and no stand-in for one: {error}"
+
+
+def pytest_collection_finish():
+    """Compilers make many objects, and each collection would visit those of every import again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_report_header():

@@ -1,8 +1,10 @@
 """A message function of JAX as a formula. JAX traces it, and its jaxpr is run on lazy rows."""
 
 import functools
+import gc
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -51,23 +53,33 @@ class JaxRecording(Recording):
         at the whole than at what would be left."""
         if "haiku" in sys.modules:  # Its hidden state would keep the tracers of this trace.
             raise UnrecordableError("Haiku cannot be traced twice")
-        inputs, returned = flattened(arguments), []
+        messages, trace = self._trace_and_run(function, arguments)
+        # A tracer keeps its trace alive. `jax.checking_leaks` would take seconds to find that out.
+        if trace() is not None:
+            gc.collect()  # So do the cycles that JAX leaves when it first traces a function.
+        if trace() is not None:
+            raise UnrecordableError("the function stores rows, which must be real")
+        return messages
+
+    def _trace_and_run(
+        self, function: Callable[..., Any], arguments: Sequence[Any]
+    ) -> tuple[Any, weakref.ref[object]]:
+        inputs, seen = flattened(arguments), []
         lazy = [at for at, value in enumerate(inputs) if isinstance(value, Rows)]
 
-        def of_lazy_rows(*tracers: Array) -> list[Array]:
+        def of_lazy_rows(*tracers: Any) -> list[Array]:
             traced = dict(zip(lazy, tracers, strict=True))
             given = [traced.get(at, value) for at, value in enumerate(inputs)]
             messages = function(*rebuild(list(arguments), given))
-            returned.append(map_leaves(lambda _: None, messages))
+            seen.append((map_leaves(lambda _: None, messages), weakref.ref(tracers[0]._trace)))
             return flattened(messages)
 
         blanks = [jax.ShapeDtypeStruct(inputs[at].shape, inputs[at].message.dtype) for at in lazy]
-        with jax.checking_leaks():  # Rows that the function stores must be real.
-            traced_function = jax.make_jaxpr(of_lazy_rows)(*blanks)
-        if traced_function.effects:
+        closed = jax.make_jaxpr(of_lazy_rows)(*blanks)
+        if closed.effects:
             raise UnrecordableError("the function has effects")
-        results = self._run_jaxpr(traced_function, [inputs[at] for at in lazy])
-        return rebuild(returned[0], map(_as_array, results, traced_function.out_avals))
+        results, (tree, trace) = self._run_jaxpr(closed, [inputs[at] for at in lazy]), seen[0]
+        return rebuild(tree, map(_as_array, results, closed.out_avals)), trace
 
     def _run_jaxpr(self, closed: ClosedJaxpr, inputs: Sequence[Any]) -> list[Any]:
         jaxpr = closed.jaxpr

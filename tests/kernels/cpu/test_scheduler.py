@@ -84,6 +84,7 @@ def test_no_kernel_indexes_out_of_bounds():
     files += [tests / "kernels" / "text", tests / "kernels" / "cpu" / "test_ranks.py"]
     # A cache of its own, or the two modes would keep replacing each other's files.
     environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(ROOT / "build" / "boundscheck")}
+    environment["NUMBA_OPT"] = "0"  # It compiles sooner, and checks the same indices.
     chosen = "numba and not dgl or strings or scanning or test_ranks"
     finished = run_python("-m", "pytest", "-q", *files, "-k", chosen, environment=environment)
     assert finished.returncode == 0, finished.stdout

@@ -37,7 +37,9 @@ FUSED = {
         -1, 6
     ),
     "a norm": lambda v, n, e, p: v * jnp.linalg.norm(n - e + 0.1, axis=-1)[:, None],
-    "slices": lambda v, n, e, p: v[:, 1:5:2] * n[:, 0, None] + jnp.split(v * p, 3, -1)[1],
+    "slices": lambda v, n, e, p: (
+        jax.lax.slice_in_dim(v, 1, 5, 2, 1) * n[:, 0][:, None] + jnp.split(v * p, 3, -1)[1]
+    ),
     "joined": lambda v, n, e, p: jnp.stack([jnp.concatenate([v, e], 1), jnp.tile(e, 2)], 1) * 2,
     "transposed": lambda v, n, e, p: by_head(v).transpose(0, 2, 1) * p[:2],
     "a number's shape": lambda v, n, e, p: v[:, :1] + jnp.ones_like(n) * p.sum(),
