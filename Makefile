@@ -42,8 +42,9 @@ packages: .venv/installed-dev
 	$(BIN)/python ci/packages
 
 bench: .venv/installed-dev
-	$(BIN)/python -m bench layers models compiled-layers aggregating messages first-calls shapes \
+	$(BIN)/python -m bench layers compiled-layers aggregating messages first-calls shapes \
 		interfaces cpu building reducing lstm-memory reading layouts startup commands computation distributed scaling \
+		$(if $(BUCKETING_DATA),models) \
 		--chart docs/speed.png --tables docs/tables.md
 
 # What ci/gpu adds to a machine that has CuPy, torch, JAX, PyG and numba-cuda, but no network.

@@ -168,6 +168,8 @@ def measure(name, graph):
 
 
 def run(options):
+    if not os.environ.get("BUCKETING_DATA"):
+        raise SystemExit("the models suite needs real graphs: name their folder in BUCKETING_DATA")
     with other_process(KEEP_MEMORY) as with_memory_kept:
         for job in JOBS:
             if re.search(options.only, ", ".join(job)):

@@ -54,10 +54,7 @@ class JaxRecording(Recording):
         if "haiku" in sys.modules:  # Its hidden state would keep the tracers of this trace.
             raise UnrecordableError("Haiku cannot be traced twice")
         messages, trace = self._trace_and_run(function, arguments)
-        # A tracer keeps its trace alive. `jax.checking_leaks` would take seconds to find that out.
-        if trace() is not None:
-            gc.collect()  # So do the cycles that JAX leaves when it first traces a function.
-        if trace() is not None:
+        if _has_tracers(trace):
             raise UnrecordableError("the function stores rows, which must be real")
         return messages
 
@@ -163,6 +160,17 @@ class JaxRecording(Recording):
             square = apply("square", first)
             return square if exponent == 2 else apply("mul", square, first)
         return apply("pow", first, float(exponent)) if name == "integer_pow" else None
+
+
+def _has_tracers(trace: weakref.ref[object]) -> bool:
+    """Each keeps its trace alive, but so may JAX's caches. `jax.checking_leaks` searches in the
+    same way, and then takes seconds to explain what it found."""
+    if trace() is not None:
+        gc.collect()
+    alive = trace()
+    return alive is not None and any(
+        isinstance(x, jax.core.Tracer) for x in gc.get_referrers(alive)
+    )
 
 
 def _required(message: Message | None) -> Message:
