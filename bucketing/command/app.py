@@ -119,7 +119,7 @@ def convert(file: str, out: Path, drop: tuple[str, ...], options: ReadOptions) -
     if reading.has_unread_values and not options.feature_columns and "features" not in dropped:
         raise ValueError(
             f"{file} has values besides the ends of its edges, which would be lost: "
-            "keep some with --features (columns, attributes, or values for a matrix), or leave "
+            "keep some with --features (columns, attributes, or else the word values), or leave "
             "them out with --drop features"
         )
     write_graph(reading.graph, out, drop=dropped, edge_width=edge_width, node_width=node_width)

@@ -45,4 +45,6 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
         if any(re.fullmatch(pattern, name) for name in members):
             raise ValueError(advice)
     if not all(name.endswith(".npy") for name in members):
-        raise ValueError("it is a zip archive of several files: unpack it, and give that of edges")
+        raise ValueError(
+            "it is a zip archive of several files: unpack it, and give the one that holds the edges"
+        )

@@ -15,6 +15,9 @@ from ..reducing.messages.marked_index import Mark, MarkedIndex
 from ..reducing.messages.torch_rows import LazyTensor
 from ..reducing.trees import map_leaves
 
+DYNAMO_LISTS_ATTRIBUTES = bool(torch.__version__ >= "2.13")
+"""Where it cannot, rows that a compiled layer stores are built when they are used."""
+
 
 class Edges:
     """Those of one step of a layer, which its `edge_updater` and its `propagate` share."""
@@ -63,10 +66,12 @@ def record(
     """`method` of the marked `edge_index`, with real tensors in its result and in the layer's
     attributes. `inputs` and `kept` are those of a `LayerRecording`."""
     recording = LayerRecording(edges.list, inputs, kept)
+    recording.may_run_again = True
 
     def call(edge_index: Tensor) -> Any:
         result = method(edge_index)
-        for name, value in list(vars(layer).items()):
+        can_list = DYNAMO_LISTS_ATTRIBUTES or not torch.compiler.is_dynamo_compiling()
+        for name, value in list(vars(layer).items()) if can_list else ():
             if isinstance(value, (LazyTensor, MarkedIndex)):
                 setattr(layer, name, recording.handed_out(value, "storing rows"))
         return map_leaves(lambda value: recording.handed_out(value, "returning rows"), result)

@@ -144,3 +144,14 @@ def test_a_table_that_is_gathered_and_then_added_to():
             return totals.index_add_(0, index, totals[index] * inputs)
 
     assert_same_as_plain(Accumulating(), *arguments_for("x edges"))
+
+
+def test_rows_in_garbage_are_not_stored_ones():
+    class Littering(nn.SimpleConv):
+        def message(self, x_j, edge_weight):
+            cycle = [x_j]
+            cycle.append(cycle)
+            return 2 * x_j
+
+    x, edge_index = torch.randn(9, 4, requires_grad=True), torch.randint(9, (2, 30))
+    assert fusion_report(assert_same_as_plain(Littering(), x, edge_index)) == {"": "fused"}

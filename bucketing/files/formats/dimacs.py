@@ -69,19 +69,20 @@ def read_dimacs(file: InputFile, options: ReadOptions) -> Reading:
     arcs = sum(part.arcs for part in parts)
     if 0 < arcs < len(src):
         raise ValueError(f"it has both 'a' lines and 'e' lines: {EXPORT}")
+    check_declared_nodes(problem.nodes, len(src), options)
+    is_whole = bool(arcs) or _lists_both_directions(src, dst)
     # Published files count an undirected edge once or twice, however often they list it.
-    counts = [len(src)] if arcs else [len(src), 2 * len(src), len(src) / 2]
+    counts = [len(src)] if arcs else [len(src), len(src) / 2 if is_whole else 2 * len(src)]
     if problem.edges not in counts:
         raise ValueError(
             f"line {problem.line.number} declares {problem.edges:,} edges, but it has "
             f"{len(src):,}, so it is truncated or damaged: {REMEDY}"
         )
-    check_declared_nodes(problem.nodes, len(src), options)
     values = [part.values for part in parts if part.values is not None]
     features = freeze(np.concatenate(values)[:, None]) if values else None
     graph = Graph(src, dst, range(1, problem.nodes + 1), edge_features=features)
     has_values = any(part.has_values for part in parts)
-    if arcs or _lists_both_directions(src, dst):
+    if is_whole:
         return Reading(graph, (), has_values, is_symmetric=not arcs)
     return Reading(graph.undirected(), (UNDIRECTED_NOTE,), has_values, is_symmetric=True)
 
@@ -135,6 +136,8 @@ def _read_part(rows: FieldRows, problem: Problem, keeps_values: bool) -> Part:
     (offsets, text), is_below = offsets_and_text(rows.fields), rows.lines > problem.line.number
     starts, lengths = rows.starts[is_below], rows.lengths[is_below]
     letters = np.where(rows.sizes[starts] == 1, text[offsets[starts]] | ord(" "), 0)  # Lower case.
+    is_bare = (lengths == 2) & (text[offsets[starts]] - ord("0") < 10)  # As PACE writes edges.
+    letters[is_bare], starts, lengths = EDGE, starts - is_bare, lengths + is_bare
     is_edge = (letters == ARC) | (letters == EDGE)
     if (is_unknown := ~is_edge & ~np.isin(letters, OTHER_LETTERS)).any():
         fault = "does not begin with a, e, n or c, as DIMACS does below its p line: correct it"

@@ -45,6 +45,7 @@ def _number_ends(links: list[dict[str, Any]], labels: list[str]) -> None:
         for end in ENDS:
             if str(link[end]) not in positions:
                 raise ValueError(
-                    f"the {end} of link {at} is {link[end]!r:.60}, which is no node's id"
+                    f"the {end} of link {at} is {link[end]!r:.60}, which is no node's id; ends "
+                    "are taken for positions only if none is an id"
                 )
             link[end] = positions[str(link[end])]

@@ -117,7 +117,7 @@ def _title_fault(line: Line, outline: Outline, options: ReadOptions) -> ValueErr
     return question(
         f"line {line.number} has other columns or separators than the rest, but looks like an "
         "edge: correct it or, if it is a title, put # before it",
-        (row.text for row in (line, *outline.first_lines)),
+        (row.text for row in (*outline.titles, *outline.first_lines) if row.number >= line.number),
         outline.other_readings if may_be_other else {},
     )
 

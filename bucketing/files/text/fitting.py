@@ -16,7 +16,7 @@ SEPARATOR = re.compile(r'[^\w\s."]+|\s')
 def as_adjacency(rows: Rows, is_whole: bool = False) -> dict[str, str]:
     """`is_whole` says whether the file has no further rows."""
     rows = [filled for fields in rows if (filled := list(filter(None, fields)))]
-    if is_whole and as_metis(rows, is_whole):
+    if rows and is_whole and as_metis(rows, is_whole):
         return {}
     seen, repeats = set(), 0
     for node, *neighbours in rows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -58,6 +59,8 @@ class Built(NamedTuple):
 
 class LayerRecording(TorchRecording):
     connection: EdgeList
+    may_run_again = False
+    """Whether rows that the layer stores cause a second call, in which they are `kept`."""
 
     def __init__(
         self, edges: EdgeList, inputs: Sequence[object] = (), kept: Collection[int] = ()
@@ -90,6 +93,12 @@ class LayerRecording(TorchRecording):
 
     def unwrap(self, value: object) -> Any:
         return rows_of(unmarked(value))
+
+    def collect_garbage(self) -> None:
+        """A compiler's exceptions leave cycles that hold the layer's frames. Rows in those must not
+        pass for stored ones, or the layer would build them in every call."""
+        if self.may_run_again and any(_has_slopes(reference()) for reference in self._wrappers):
+            gc.collect()
 
     def stand_in_for(self, wrapper: Any) -> Tensor:
         """The wrapper becomes a view of this, which no earlier use has gone through."""
@@ -278,6 +287,10 @@ class LayerRecording(TorchRecording):
         if selects and any(part.as_weighted_rows() is None for part in views.formulas_in(message)):
             self.operation = "an order statistic"
             self.note_built(message.shape)
+
+
+def _has_slopes(wrapper: object) -> bool:
+    return isinstance(rows := rows_of(wrapper), Rows) and requires_grad(rows)
 
 
 def _is_costly_head(rows: Rows) -> bool:

@@ -257,6 +257,9 @@ class TorchRecording(Recording):
             self._wrappers.append(weakref.ref(wrapper))
         return wrapper
 
+    def collect_garbage(self) -> None:
+        """Before the wrappers that are still alive are taken for stored ones."""
+
     def stand_in_for(self, wrapper: Any) -> Tensor:
         return wrapper.rows.build()
 
@@ -320,6 +323,7 @@ class TorchRecording(Recording):
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         result = super().run(function, arguments)
+        self.collect_garbage()
         # What the function has stored becomes the real tensor, while its operands are unchanged.
         stored = [reference() for reference in self._wrappers]
         self._wrappers = []

@@ -46,13 +46,17 @@ def test_an_edge_goes_both_ways_once(read, count, rows):
 
 
 def test_a_p_line_above_bare_pairs_is_a_title(read):
-    assert edges_of(read("c from PACE\np tw 9 2\n1 2\n2 3\n")) == [(1, 2), (2, 3)]
+    content = "c from PACE\np tw 9 2\n1 2\n2 3\n"
+    assert edges_of(read(content)) == [(1, 2), (2, 3)]
+    graph = read(content, format="dimacs")
+    assert (edges_of(graph), len(graph.nodes)) == ([(1, 2), (2, 3), (2, 1), (3, 2)], 9)
 
 
 @pytest.mark.parametrize(
     ("content", "fault"),
     [
         ("p sp 3 2\na 1 2 5\n", "declares 2 edges, but it has 1"),
+        ("p edge 3 4\ne 1 2\ne 2 1\n", "declares 4 edges, but it has 2"),
         ("p sp 3 2\na 1 2 5\na 2", "line 3 lacks an end"),
         ("p sp 3 2\na 1 2 5\na 0 2 5\n", "line 3 has the id '0', but the nodes are 1 to 3"),
         ("p sp 3 2\na 1 2 5\na 1 x 5\n", "line 3 has the id 'x'"),

@@ -90,7 +90,7 @@ def test_values_and_gradients(name, inputs):
     message = (FUSED | BUILT)[name]
     expected = jax.jit(with_gradients(plain, message))(*inputs)
     assert_close(jax.jit(with_gradients(ours, message))(*inputs), expected)
-    has_gather = "gather[" in str(jax.make_jaxpr(lambda *x: ours(message, *x))(*inputs))
+    has_gather = "name=_take" in str(jax.make_jaxpr(lambda *x: ours(message, *x))(*inputs))
     assert has_gather == (name in BUILT)
 
 
