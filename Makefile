@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-PYTEST := pytest -q --numprocesses auto --maxprocesses 4
+PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 VERSIONS := ci/versions.txt
 
 GPU_PYTHON ?= 3.12
