@@ -11,6 +11,7 @@ import torch
 
 import bucketing
 from bucketing import backends
+from bucketing.collector import collect_rarely
 from bucketing.command.app import main
 from bucketing_kernels.cuda.device import CupyDevice, import_cupy
 from bucketing_kernels.cuda.workspace import Workspace
@@ -35,7 +36,7 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """Compilers make many objects, and each collection would visit those of every import again."""
     gc.freeze()
-    gc.set_threshold(100_000)
+    collect_rarely()
 
 
 def pytest_report_header():

@@ -22,17 +22,8 @@ Handler: TypeAlias = Callable[[Recording, Use], Any]
 PLAIN = (
     *("add", "sub", "mul", "div", "neg", "square", "reciprocal", "sqrt", "rsqrt", "abs"),
     *("exp", "expm1", "log", "log1p", "logaddexp", "sin", "cos", "tanh", "erf", "erfc"),
-    *(
-        "maximum",
-        "minimum",
-        "clamp_min",
-        "clamp_max",
-        "relu",
-        "sigmoid",
-        "silu",
-        "softsign",
-        "where",
-    ),
+    *("maximum", "minimum", "clamp_min", "clamp_max", "where"),
+    *("relu", "sigmoid", "silu", "softsign"),
     *("lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or", "logical_not"),
 )
 """They take exactly the arguments of their operation."""
